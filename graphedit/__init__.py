@@ -1,0 +1,47 @@
+"""Edit ONNX models: one line an edit, a wrong edit refused on the spot, nothing lost.
+
+>>> import graphedit as ge
+>>> ge.example().node("MatMul_3").to_conv().op_type
+'Conv'
+"""
+
+from graphedit.builder import Builder
+from graphedit.errors import (
+    CheckError,
+    EditError,
+    GraphEditError,
+    LoadError,
+    NotFoundError,
+    RunError,
+    SaveError,
+    VerificationError,
+    VerificationWarning,
+)
+from graphedit.examples import example
+from graphedit.graph import Graph, load, new
+from graphedit.node import Node
+from graphedit.selection import Handles, Selection
+from graphedit.tensor import Tensor
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Builder",
+    "CheckError",
+    "EditError",
+    "Graph",
+    "GraphEditError",
+    "Handles",
+    "LoadError",
+    "Node",
+    "NotFoundError",
+    "RunError",
+    "SaveError",
+    "Selection",
+    "Tensor",
+    "VerificationError",
+    "VerificationWarning",
+    "example",
+    "load",
+    "new",
+]

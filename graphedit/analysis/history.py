@@ -1,0 +1,100 @@
+"""What the steps in a graph's undo history did."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+from graphedit.core import primitives
+from graphedit.core.journal import Entry, Record
+from graphedit.core.state import NodeState
+from graphedit.display import words
+from graphedit.display.card import MOST_ROWS, Card, Shown, Table, count
+
+
+@dataclass(frozen=True, repr=False)
+class Step(Shown):
+    """One undo step: the nodes `added` and `removed`, by operator, and how many `changed`.
+
+    A step made by `apply` has one of its `parts` for each pass.
+    """
+
+    label: str
+    added: Counter[str]
+    removed: Counter[str]
+    changed: int
+    parts: tuple[Step, ...] = ()
+
+    def _rows(self, number: object, indent: str = "") -> list[tuple[object, ...]]:
+        own = (
+            number,
+            indent + self.label,
+            words.tally(self.added, 4),
+            words.tally(self.removed, 4),
+            self.changed or "",
+        )
+        parts = self.parts if len(self.parts) > 1 else ()
+        return [own, *(row for part in parts for row in part._rows("", "↳ "))]
+
+    def _card(self) -> Card:
+        return Card("Step", tables=[Table(_HEADINGS, self._rows(""))])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The step as plain data."""
+        counts = {"added": dict(self.added), "removed": dict(self.removed), "changed": self.changed}
+        return {"label": self.label, **counts, "parts": [part.to_dict() for part in self.parts]}
+
+
+_HEADINGS = [">#", "step", "added", "removed", ">changed"]
+
+
+def _step(label: str, records: list[Record], parts: Iterable[Step] = ()) -> Step:
+    balance: dict[NodeState, int] = {}
+    for setter, subject, _, new in records:
+        if isinstance(subject, NodeState):
+            change = 0 if setter is not primitives.put_node else -1 if new is None else 1
+            balance[subject] = balance.get(subject, 0) + change
+    passing = {subject for setter, subject, _, _ in records if setter is primitives.put_node}
+    added, removed = (
+        Counter(n._op_type for n, b in balance.items() if b == sign) for sign in (1, -1)
+    )
+    return Step(label, added, removed, len(balance.keys() - passing), tuple(parts))
+
+
+class History(Shown, Sequence[Step]):
+    """A graph's undo steps, oldest first.
+
+    >>> g = ge.example()
+    >>> g.node("Relu_0").remove().history[-1].removed
+    Counter({'Relu': 1})
+    """
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._entries = list(entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @overload
+    def __getitem__(self, index: int) -> Step: ...
+    @overload
+    def __getitem__(self, index: slice) -> History: ...
+    def __getitem__(self, index: int | slice) -> Step | History:
+        if isinstance(index, slice):
+            return History(self._entries[index])
+        label, records, parts, _ = self._entries[index]
+        return _step(
+            label, records, (_step(name, records[start:end]) for name, start, end in parts)
+        )
+
+    def _card(self) -> Card:
+        first = max(len(self) - MOST_ROWS, 0)
+        rows = [row for index in range(first, len(self)) for row in self[index]._rows(index + 1)]
+        summary = count(len(self), "step") + f", the last {MOST_ROWS} shown" * bool(first)
+        return Card("History", summary, tables=[Table(_HEADINGS, rows, most=3 * MOST_ROWS)])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The steps as plain data."""
+        return {"steps": [step.to_dict() for step in self]}

@@ -1,0 +1,23 @@
+"""What all handles have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, Self, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Chainable:
+    __slots__ = ()
+
+    def pipe(
+        self, fn: Callable[Concatenate[Self, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        """Give `fn(self, *args, **kwargs)`, for a step of your own in a chain.
+
+        >>> ge.example().pipe(lambda g: len(g.inputs))
+        1
+        """
+        return fn(self, *args, **kwargs)

@@ -1,0 +1,1 @@
+"""The model in memory: its state, the primitive edits, and what is derived from them."""

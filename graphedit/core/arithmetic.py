@@ -1,0 +1,50 @@
+"""Python's operators as ONNX's, for tensors and for patterns alike."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+
+class Arithmetic:
+    __slots__ = ()
+    # Has NumPy leave `array * tensor` to the tensor.
+    __array_ufunc__ = None
+
+    def _build(self, op_type: str, *inputs: Any) -> Self:
+        raise NotImplementedError
+
+    def __add__(self, other: Any) -> Self:
+        return self._build("Add", self, other)
+
+    def __radd__(self, other: Any) -> Self:
+        return self._build("Add", other, self)
+
+    def __sub__(self, other: Any) -> Self:
+        return self._build("Sub", self, other)
+
+    def __rsub__(self, other: Any) -> Self:
+        return self._build("Sub", other, self)
+
+    def __mul__(self, other: Any) -> Self:
+        return self._build("Mul", self, other)
+
+    def __rmul__(self, other: Any) -> Self:
+        return self._build("Mul", other, self)
+
+    def __truediv__(self, other: Any) -> Self:
+        return self._build("Div", self, other)
+
+    def __rtruediv__(self, other: Any) -> Self:
+        return self._build("Div", other, self)
+
+    def __matmul__(self, other: Any) -> Self:
+        return self._build("MatMul", self, other)
+
+    def __rmatmul__(self, other: Any) -> Self:
+        return self._build("MatMul", other, self)
+
+    def __pow__(self, other: Any) -> Self:
+        return self._build("Pow", self, other)
+
+    def __neg__(self) -> Self:
+        return self._build("Neg", self)

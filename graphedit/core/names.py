@@ -1,0 +1,53 @@
+"""Finding nodes and tensors by name, across the scopes of one graph or function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+if TYPE_CHECKING:
+    from graphedit.node import Node
+    from graphedit.tensor import Tensor
+
+T = TypeVar("T")
+
+
+class Index(Generic[T]):
+    """Holders by name. Sibling bodies, and broken models, give one name to several."""
+
+    def __init__(self) -> None:
+        self.first: dict[str, T] = {}
+        self.others: dict[str, dict[T, None]] = {}
+
+    def add(self, name: str, holder: T) -> None:
+        if name and self.first.setdefault(name, holder) is not holder:
+            self.others.setdefault(name, {})[holder] = None
+
+    def discard(self, name: str, holder: T) -> None:
+        others = self.others.get(name)
+        if others is None:
+            self.first.pop(name, None)
+            return
+        if self.first[name] is holder:
+            self.first[name] = others.popitem()[0]
+        else:
+            del others[holder]
+        if not others:
+            del self.others[name]
+
+    def holders(self, name: str) -> Iterable[T]:
+        return (self.first[name], *self.others.get(name, ())) if name in self.first else ()
+
+    def fresh(self, base: str, start: int) -> str:
+        """`base` if no scope has it, else `base` with a free number from `start` up."""
+        name = base
+        while name in self.first:
+            name = f"{base}_{start}"
+            start += 1
+        return name
+
+
+class Namespace:
+    def __init__(self) -> None:
+        self.nodes: Index[Node] = Index()
+        self.tensors: Index[Tensor] = Index()

@@ -1,0 +1,159 @@
+"""What ONNX's schemas say of an operator, in a form that is quick to ask."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
+from typing import Any
+
+from onnx import AttributeProto, TensorProto, defs
+
+from graphedit.errors import EditError, suggestion
+
+OFFICIAL_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview.training")
+RANDOM = frozenset(
+    "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
+)
+# Inputs that were attributes of another name in earlier opsets.
+FORMER_NAMES = {("Pad", "constant_value"): "value", ("TopK", "K"): "k"}
+_SINGLE = defs.OpSchema.FormalParameterOption.Single
+_VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
+
+
+class Schema:
+    def __init__(self, raw: defs.OpSchema) -> None:
+        self.raw = raw
+        self.name, self.since = raw.name, raw.since_version
+        self.inputs = [formal.name for formal in raw.inputs]
+        self.input_types = [formal.type_str for formal in raw.inputs]
+        self.required_inputs = [i for i, f in enumerate(raw.inputs) if f.option == _SINGLE]
+        self.is_variadic = bool(raw.inputs) and raw.inputs[-1].option == _VARIADIC
+        self.has_variadic_outputs = bool(raw.outputs) and raw.outputs[-1].option == _VARIADIC
+        self.min_input, self.max_input = raw.min_input, raw.max_input
+        self.min_output, self.max_output = raw.min_output, raw.max_output
+        attributes: dict[str, Any] = raw.attributes
+        self.attributes = {name: int(a.type) for name, a in sorted(attributes.items())}
+        self.required = [name for name in self.attributes if attributes[name].required]
+        self.defaults: dict[str, AttributeProto] = {
+            name: a.default_value for name, a in attributes.items() if a.default_value.type
+        }
+
+    def type_of_input(self, index: int) -> str:
+        return self.input_types[min(index, len(self.input_types) - 1)] if self.inputs else ""
+
+    def allowed_elems(self, type_str: str) -> list[int]:
+        constraints = {c.type_param_str: c.allowed_type_strs for c in self.raw.type_constraints}
+        names = [t[7:-1] for t in constraints.get(type_str, [type_str]) if t.startswith("tensor(")]
+        return [TensorProto.DataType.Value(name.upper()) for name in names]
+
+    def attribute_for_input(self, name: str) -> str | None:
+        """The attribute that stands here for what is an input in other opsets."""
+        former = FORMER_NAMES.get((self.name, name), name)
+        return former if former in self.attributes else None
+
+    def input_for_attribute(self, name: str) -> int | None:
+        """The input that stands here for what is an attribute in other opsets."""
+        if name in self.attributes or name not in _ever_attributes(self.raw.domain, self.name):
+            return None
+        spellings = ((n, FORMER_NAMES.get((self.name, n))) for n in self.inputs)
+        return next((index for index, names in enumerate(spellings) if name in names), None)
+
+    def violation(
+        self,
+        inputs: Sequence[object | None],
+        outputs: int,
+        attributes: Iterable[AttributeProto],
+    ) -> str | None:
+        """What is wrong with a node of this operator, as the end of a sentence."""
+        if not self.min_input <= len(inputs) <= self.max_input:
+            wanted = _count(self.min_input, self.max_input, "input")
+            return f"takes {wanted} ({', '.join(self.inputs)}), not {len(inputs)}."
+        for index in self.required_inputs:
+            if inputs[index] is None:
+                return f"needs input {index} ({self.inputs[index]}), which is not optional."
+        if not self.min_output <= outputs <= self.max_output:
+            return f"has {_count(self.min_output, self.max_output, 'output')}, not {outputs}."
+        seen = set()
+        for attribute in attributes:
+            name = attribute.name
+            if problem := self.unknown_attribute(name):
+                return problem
+            if name in self.attributes and attribute.type not in (0, self.attributes[name]):
+                kinds = map(
+                    AttributeProto.AttributeType.Name, (self.attributes[name], attribute.type)
+                )
+                return f"takes {next(kinds)} for {name!r}, not {next(kinds)}."
+            seen.add(name)
+        lacking = [name for name in self.required if name not in seen]
+        return f"needs the attribute {lacking[0]!r}." if lacking else None
+
+    def unknown_attribute(self, name: str) -> str | None:
+        if name in self.attributes or str(name).startswith("__"):
+            return None
+        hint = suggestion(name, self.attributes) or " It takes none."
+        return f"has no attribute {name!r}.{hint}"
+
+
+def _count(least: int, most: int, noun: str) -> str:
+    if least == most:
+        return f"{least} {noun}{'s' * (least != 1)}"
+    return f"{least} or more {noun}s" if most > 10_000 else f"{least} to {most} {noun}s"
+
+
+@cache
+def lookup(op_type: str, version: int | None, domain: str = "") -> Schema | None:
+    try:
+        raw = defs.get_schema(op_type, min(version, 2**31 - 1), domain) if version else None
+    except (defs.SchemaError, TypeError):
+        return None
+    return None if raw is None or raw.deprecated else Schema(raw)
+
+
+@cache
+def _history() -> dict[tuple[str, str], list[Any]]:
+    history: dict[tuple[str, str], list[Any]] = {}
+    for raw in sorted(defs.get_all_schemas_with_history(), key=lambda raw: raw.since_version):
+        history.setdefault((raw.domain, raw.name), []).append(raw)
+    return history
+
+
+@cache
+def _ever_attributes(domain: str, op_type: str) -> Collection[str]:
+    return {name for raw in _history().get((domain, op_type), ()) for name in raw.attributes}
+
+
+def latest(op_type: str, domain: str = "") -> Schema | None:
+    return lookup(op_type, 10_000, domain)
+
+
+def operators(version: int, domain: str = "") -> list[str]:
+    return sorted(name for d, name in _history() if d == domain and lookup(name, version, domain))
+
+
+def why_unknown(op_type: str, version: int | None, domain: str) -> str:
+    """Why an official domain has no such operator at this version, and what to do."""
+    versions = [raw for raw in _history().get((domain, op_type), ()) if not raw.deprecated]
+    later = [raw.since_version for raw in versions if raw.since_version > (version or 0)]
+    if later:
+        return (
+            f"{op_type} needs opset {later[0]}, and this graph has {version}. "
+            f"Call convert_opset({later[0]}) first."
+        )
+    if versions:
+        return f"{op_type} is gone from ONNX by opset {version}. Use its successor."
+    homes = [d for d, name in _history() if name == op_type]
+    if homes:
+        return f"{op_type} is of the domain {homes[0]!r}. Pass domain={homes[0]!r}."
+    near = suggestion(op_type, operators(version or 1, domain))
+    return (
+        f"ONNX has no operator {op_type!r}.{near if 'mean' in near else ''} "
+        "For one of your own, pass its domain=."
+    )
+
+
+def require(op_type: str, version: int | None, domain: str) -> Schema | None:
+    """The schema, or None for an operator of a domain that onnx does not define."""
+    schema = lookup(op_type, version, domain)
+    if schema is None and domain in OFFICIAL_DOMAINS:
+        raise EditError(why_unknown(op_type, version, domain))
+    return schema

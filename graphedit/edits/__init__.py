@@ -1,0 +1,1 @@
+"""The basic public edits, as free functions that the handles bind."""

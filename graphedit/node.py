@@ -1,0 +1,139 @@
+"""The handle of a node."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from onnx import NodeProto
+
+from graphedit.chaining import Chainable
+from graphedit.core import attributes, build, constants, dump, scopes
+from graphedit.core.scopes import live_node
+from graphedit.core.state import NodeState
+from graphedit.display import views
+from graphedit.display.card import Shown
+from graphedit.edits import nodes
+from graphedit.selection import Handles, Selection
+from graphedit.storage.skeleton import filled
+from graphedit.storage.wire import text
+from graphedit.transforms import conv
+
+if TYPE_CHECKING:
+    from graphedit.graph import Graph
+    from graphedit.tensor import Tensor
+
+
+class Node(NodeState, Chainable, Shown):
+    """An operator in a graph. Once removed, the handle raises `EditError` on use.
+
+    >>> node = ge.example().node("MatMul_3")
+    >>> node.op_type, node.inputs.names
+    ('MatMul', ['MatMul_5_output', 'w_output'])
+    """
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        raise TypeError("Nodes come from a graph: see Graph.op and add_node.")
+
+    @property
+    def name(self) -> str:
+        """Its name, or `""` if it has none."""
+        return live_node(self)._name
+
+    @property
+    def op_type(self) -> str:
+        """Its operator, such as `"Conv"`."""
+        return live_node(self)._op_type
+
+    @property
+    def domain(self) -> str:
+        """Its operator's domain: `""` for ONNX's own."""
+        return scopes.domain_of(live_node(self))
+
+    @property
+    def graph(self) -> Graph:
+        """The scope that it is in."""
+        return live_node(self)._graph
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """The attributes that it has, as Python values. A body is a `Graph`."""
+        values = {}
+        for attribute in live_node(self)._proto.attribute:
+            name = text(attribute.name)
+            if self._bodies and name in self._bodies:
+                group = self._bodies[name]
+                values[name] = group[0] if attribute.HasField("g") else list(group)
+            else:
+                values[name] = attributes.decode(attribute)
+        return MappingProxyType(values)
+
+    def argument(self, name: str, default: Any = None) -> Any:
+        """A setting, however this opset spells it: an attribute, its default, or an input.
+
+        For an input, such as `axes` from opset 18, this is its value as a number or a list, or
+        the `Tensor` if it is not constant.
+
+        >>> ge.example().node("LayerNormalization_0").argument("axis")
+        -1
+        """
+        if live_node(self)._bodies and name in self.attrs:
+            return self.attrs[name]
+        return constants.argument(self, name, default)
+
+    @property
+    def inputs(self) -> Handles[Any]:
+        """Its input tensors, with `None` for an omitted one."""
+        return Handles(live_node(self)._inputs)
+
+    @property
+    def outputs(self) -> Handles[Any]:
+        """Its output tensors, with `None` for an omitted one."""
+        return Handles(live_node(self)._outputs)
+
+    @property
+    def output(self) -> Tensor:
+        """Its only output. It is an error if it has several."""
+        return build.only_output(self)
+
+    @property
+    def implicit_inputs(self) -> Handles[Tensor]:
+        """What its bodies read from outside, at any depth."""
+        return Handles(scopes.implicit_inputs(live_node(self)))
+
+    @property
+    def producers(self) -> Selection:
+        """The nodes that make what it and its bodies read."""
+        found = (tensor._producer for tensor in scopes.reads(live_node(self)))
+        return Selection(dict.fromkeys(filter(None, found)), self._graph)
+
+    @property
+    def consumers(self) -> Selection:
+        """The nodes of its scope that read its outputs, themselves or in a body."""
+        found = {n for t in scopes.present(live_node(self)._outputs) for n in scopes.dependents(t)}
+        return Selection(sorted(found, key=scopes.position), self._graph)
+
+    @property
+    def subgraphs(self) -> Mapping[str, Graph]:
+        """Its bodies by attribute name. Those of a list go by `"name[0]"` and so on."""
+        return MappingProxyType(scopes.named_bodies(live_node(self)))
+
+    def to_proto(self) -> NodeProto:
+        """A copy as a `NodeProto`, with its bodies and weights."""
+        return filled(dump.node_proto(live_node(self)))
+
+    rename = nodes.rename
+    set_attrs = nodes.set_attrs
+    set_input = nodes.set_input
+    insert_before = nodes.insert_before
+    insert_after = nodes.insert_after
+    replace = nodes.replace
+    replace_with = nodes.replace_with
+    remove = nodes.remove
+    to_conv = conv.to_conv
+
+    _card = views.node_card
+    __repr__ = views.node_text

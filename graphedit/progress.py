@@ -1,0 +1,72 @@
+"""Progress bars, shown only on long work with someone watching."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+DELAY_SECONDS = 1.0
+_one_bar = threading.Lock()
+
+
+def _watched() -> bool:
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+class _Bar:
+    def __init__(self, label: str, total: int | None) -> None:
+        self.label, self.total, self.done = label, total, 0
+        self.finished = threading.Event()
+
+    def advance(self, amount: int) -> None:
+        self.done += amount
+
+    def show_when_slow(self) -> None:
+        if self.finished.wait(DELAY_SECONDS) or not _one_bar.acquire(blocking=False):
+            return
+        try:
+            with _display() as display:
+                task = display.add_task(self.label, total=self.total, completed=self.done)
+                while not self.finished.wait(0.1):
+                    display.update(task, completed=self.done, refresh=True)
+        finally:
+            _one_bar.release()
+
+
+def _display() -> Progress:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+    # Rich's notebook mode needs ipywidgets, but a notebook also draws a terminal's bar.
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        console=Console(stderr=True, force_jupyter=False, force_terminal=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    )
+
+
+@contextmanager
+def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances a bar, which appears if the work turns out slow."""
+    bar = _Bar(label, total)
+    if not _watched():
+        yield bar.advance
+        return
+    painter = threading.Thread(target=bar.show_when_slow, daemon=True)
+    painter.start()
+    try:
+        yield bar.advance
+    finally:
+        bar.finished.set()
+        painter.join()

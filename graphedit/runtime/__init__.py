@@ -1,0 +1,1 @@
+"""Running models in onnxruntime, on given or sampled inputs."""

@@ -1,0 +1,280 @@
+"""Making up inputs for one model, or for two that are to be compared."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from onnx import TypeProto
+
+from graphedit import limits
+from graphedit.core import constants, facts, inference, scopes
+from graphedit.core.facts import Dim, Fact
+from graphedit.errors import EditError, RunError, suggestion
+from graphedit.storage import arrays
+
+if TYPE_CHECKING:
+    from graphedit.graph import Graph
+    from graphedit.tensor import Tensor
+
+Feeds = Mapping[str, Any]
+Dims = Mapping[str, int | Sequence[int]]
+_MOST_GUESSED_ELEMENTS = 2**24
+_CHANGE_NO_VALUE = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Sizes for the free axes, and a kind of values."""
+
+    batch: int
+    size: int
+    # Added for each further symbol, so that a swap of two axes shows.
+    step: int = 0
+    seed: int = 0
+    values: Literal["plain", "wide", "positive"] = "plain"
+
+
+# Small first. The larger ones suit models with strides, windows and frames.
+_SIZES = (32, 48, 64, 96, 224, 256, 512, 576, 1024, 16000)
+_LADDER = [
+    Plan(2, 5, 2),
+    Plan(3, 8, 3),
+    Plan(2, 4),
+    *(Plan(2 + index % 2, size) for index, size in enumerate(_SIZES)),
+    Plan(1, 5, 2),
+    Plan(1, 8),
+    *(Plan(1, size) for size in _SIZES),
+    Plan(2, 1),
+    Plan(1, 1),
+]
+
+
+def fed_inputs(graph: Graph) -> list[Tensor]:
+    return [
+        port.tensor for port in graph._inputs if port.tensor._weight is None and port.tensor._alive
+    ]
+
+
+class Sampler:
+    """`inputs` has, for each name, the input that it stands for in each model."""
+
+    def __init__(
+        self, inputs: Mapping[str, Sequence[Tensor]], feeds: Feeds, dims: Dims | None
+    ) -> None:
+        self.inputs = inputs
+        self.types = {name: _agreed(tensors) for name, tensors in inputs.items()}
+        self.given = {name: self._conformed(name, value) for name, value in feeds.items()}
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        self.sizes: dict[Dim, int] = {}
+        # Indices that are worth trying, by input.
+        self.wanted: dict[str, list[int]] = {}
+        self._read_dims(dims or {})
+        for name, tensors in inputs.items():
+            known: Sequence[Dim] | None = self.shapes.get(name, self.types[name].dims)
+            known = (
+                np.shape(self.given[name])
+                if name in self.given and self.types[name].elem
+                else known
+            )
+            for tensor in tensors:
+                for dim, size in zip(inference.fact(tensor).dims or (), known or (), strict=False):
+                    if isinstance(dim, str) and isinstance(size, int):
+                        self.sizes.setdefault(dim, size)
+
+    @classmethod
+    def of(cls, graph: Graph, feeds: Feeds | None, dims: Dims | None) -> Sampler:
+        require_inputs(feeds or {}, [graph])
+        inputs = {tensor._name: [tensor] for tensor in fed_inputs(graph)}
+        inputs |= {t._name: [t] for t, _ in graph._inputs if t._name in (feeds or {})}
+        return cls(inputs, feeds or {}, dims)
+
+    def _conformed(self, name: str, value: Any) -> Any:
+        dtype = arrays.numpy_dtype(self.types[name].elem) if name in self.types else None
+        if dtype is None:
+            return value
+        try:
+            array = np.asarray(value)
+            return (
+                array
+                if array.dtype == dtype
+                else constants.converted(array, dtype, f"input {name!r}")
+            )
+        except (EditError, ValueError) as error:
+            raise RunError(f"The feed for {name!r} cannot be used: {error}") from None
+
+    def _read_dims(self, dims: Dims) -> None:
+        declared = [inference.fact(t).shape or () for ts in self.inputs.values() for t in ts]
+        symbols = dict.fromkeys(dim for shape in declared for dim in shape if isinstance(dim, str))
+        for key, value in dims.items():
+            is_size = isinstance(value, int | np.integer)
+            if key not in (symbols if is_size else self.inputs):
+                known = symbols if is_size else self.inputs
+                kind = "symbol" if is_size else "input"
+                raise RunError(f"The model has no {kind} {key!r}.{suggestion(key, known)}")
+            sizes = tuple(map(int, np.atleast_1d(value)))
+            if min(sizes, default=0) < 0:
+                raise RunError(f"{value!r} cannot be the size of {key!r}: sizes are 0 or more.")
+            if is_size:
+                self.sizes[key] = sizes[0]
+            elif facts.conflict(self.types[key], Fact(dims=sizes)):
+                raise RunError(
+                    f"Input {key!r} is {facts.describe(self.types[key])}, not {list(sizes)}."
+                )
+            else:
+                self.shapes[key] = sizes
+
+    @property
+    def sampled(self) -> list[str]:
+        return [name for name in self.inputs if name not in self.given]
+
+    def plans(self) -> Iterator[Plan]:
+        """Plans that give different shapes, the likeliest first."""
+        known = [np.shape(v) for v in self.given.values() if isinstance(v, np.ndarray)]
+        batches = [shape[0] for shape in (*known, *self.shapes.values()) if shape][:1]
+        seen: set[object] = set()
+        for plan in [replace(p, batch=batch) for batch in batches for p in _LADDER] + _LADDER:
+            shapes = tuple(self._shapes(plan).values())
+            is_modest = not seen or sum(map(math.prod, shapes)) <= _MOST_GUESSED_ELEMENTS
+            if shapes not in seen and is_modest:
+                seen.add(shapes)
+                yield plan
+
+    def _shapes(self, plan: Plan) -> dict[str, tuple[int, ...]]:
+        sizes, others = dict(self.sizes), 0
+        shapes = {}
+        for name in self.sampled:
+            dims = _innermost(self.types[name]).dims
+            free = [axis for axis, dim in enumerate(dims or ()) if not isinstance(dim, int)]
+            shape = [plan.batch, plan.size] if dims is None else []
+            for axis, dim in enumerate(dims or ()):
+                if not isinstance(dim, int) and (dim is None or dim not in sizes):
+                    is_batch = axis == 0 or (free == [1] and not facts.is_known(dim))
+                    sizes[dim] = plan.batch if is_batch else plan.size + plan.step * others
+                    others += not is_batch
+                shape.append(dim if isinstance(dim, int) else sizes[dim])
+            shapes[name] = self.shapes.get(name, tuple(shape))
+        return shapes
+
+    def feeds(self, plan: Plan) -> dict[str, Any]:
+        random = np.random.default_rng(plan.seed)
+        made = {}
+        for name, shape in self._shapes(plan).items():
+            declared = self.types[name]
+            dtype = arrays.numpy_dtype(_innermost(declared).elem)
+            if dtype is None:
+                raise RunError(
+                    f"Cannot sample {name!r}, of type {facts.describe(declared)}. Feed it."
+                )
+            if math.prod(shape) * dtype.itemsize > limits.GENERATED_BYTES:
+                raise RunError(
+                    f"A sample of {name!r}, {list(shape)}, is past the limit of 2 GiB. Feed it."
+                )
+            array = np.asarray(self._values(name, dtype, shape, plan, random)).astype(dtype)
+            made[name] = (
+                [array, array.copy()] if facts.describe(declared).count("sequence(") else array
+            )
+        return {
+            name: self.given[name] if name in self.given else made[name] for name in self.inputs
+        } | self.given
+
+    def _values(
+        self,
+        name: str,
+        dtype: np.dtype[Any],
+        shape: tuple[int, ...],
+        plan: Plan,
+        random: np.random.Generator,
+    ) -> Any:
+        if dtype.kind == "b":  # A lone flag alternates, so that both of its branches run.
+            return (
+                np.full(shape, plan.seed % 2 == 0)
+                if math.prod(shape) == 1
+                else random.random(shape) < 0.5
+            )
+        if dtype.kind == "O":
+            return random.choice(["a", "b", "the", "graph"], shape)
+        if "int" not in dtype.name:
+            values = random.standard_normal(shape, np.float32)
+            if values.size > 1 and (values.min() > 0 or values.max() < 0):
+                values.flat[0] *= -1
+            return np.abs(values) + 0.1 if plan.values == "positive" else values
+        tensor = self.inputs[name][0]
+        if (rows := min((len_ for _, len_ in tables(tensor)), default=None)) is not None:
+            indices = random.integers(0, rows if plan.values == "wide" else min(rows, 10), shape)
+            wanted = self.wanted.get(name, [])[: np.size(indices)] if plan.values == "wide" else []
+            indices = np.asarray(indices)
+            indices.flat[: len(wanted)] = wanted
+            return indices
+        if dtype in (np.uint8, np.int8):
+            return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape)
+        if plan.values == "wide":
+            return random.choice([1, 2, 3, 5] + [-3, -2, -1] * (dtype.kind == "i"), shape)
+        if "mask" in name.lower():
+            return np.ones(shape) if plan.seed == 0 else random.random(shape) < 0.8
+        is_count = len(shape) <= 1 or any(scopes.is_op(n, "Div", "Mod") for n in tensor._uses)
+        return random.integers(1, 3, shape) if is_count else random.integers(0, 2, shape)
+
+
+def tables(tensor: Tensor) -> list[tuple[Tensor, int]]:
+    """What the tensor is used as an index into, and how many entries each has."""
+    found, pending, seen = [], [tensor], {tensor}
+    while pending:
+        index = pending.pop()
+        for node in scopes.readers(index):
+            data, result = node._inputs[0], node._outputs[0] if node._outputs else None
+            if (
+                scopes.is_op(node, *_CHANGE_NO_VALUE)
+                and data is index
+                and result
+                and result not in seen
+            ):
+                seen.add(result)
+                pending.append(result)
+            elif scopes.is_op(node, "Gather", "GatherElements") and data and data is not index:
+                dims, axis = inference.fact(data).dims or (), constants.attribute(node, "axis")
+                size = (
+                    dims[axis] if isinstance(axis, int) and -len(dims) <= axis < len(dims) else None
+                )
+                found.append((data, size if isinstance(size, int) and size else 2))
+    return found
+
+
+def _agreed(tensors: Sequence[Tensor]) -> Fact:
+    known = inference.fact(tensors[0])
+    for tensor in tensors[1:]:
+        if not facts.conflict(known, other := inference.fact(tensor)):
+            known = facts.refine(known, other)
+    return known
+
+
+def _innermost(fact: Fact) -> Fact:
+    """The tensors' type, inside any sequence or optional."""
+    while fact.other:
+        proto = TypeProto.FromString(fact.other)
+        kind = proto.WhichOneof("value")
+        if kind not in ("sequence_type", "optional_type"):
+            return Fact()
+        fact = facts.from_type(getattr(proto, kind).elem_type)
+    return fact
+
+
+def require_inputs(feeds: Feeds, graphs: Sequence[Graph]) -> None:
+    if not isinstance(feeds, Mapping):
+        raise RunError(
+            f"Feeds are a dict from input names to arrays, not a {type(feeds).__name__}."
+        )
+    names = dict.fromkeys(port.tensor._name for graph in graphs for port in graph._inputs)
+    for name in feeds:
+        if name not in names:
+            raise RunError(f"The model has no input {name!r} to feed.{suggestion(name, names)}")
+
+
+def no_sample_runs(sampler: Sampler, error: RunError) -> RunError:
+    if not sampler.sampled:
+        return error
+    wanted = ", ".join(f"{name}: {facts.describe(sampler.types[name])}" for name in sampler.sampled)
+    return RunError(f"No sampled input runs. Pass feeds that suit the model ({wanted}). {error}")

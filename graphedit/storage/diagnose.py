@@ -1,0 +1,63 @@
+"""Saying what a file is when it is not an ONNX model."""
+
+from __future__ import annotations
+
+import re
+
+from graphedit import limits
+
+_KINDS = [
+    (rb"version https://git-lfs", "a Git LFS pointer", "Fetch the model with `git lfs pull`."),
+    (
+        rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--)",
+        "an HTML page",
+        "Download the raw file, not the page that shows it.",
+    ),
+    (
+        rb"PK\x03\x04",
+        "a zip archive or a PyTorch checkpoint",
+        "Unpack the archive, or export the checkpoint with torch.onnx.export.",
+    ),
+    (
+        rb"\x80[\x02-\x05]",
+        "a pickle, such as a PyTorch checkpoint",
+        "Export the model with torch.onnx.export.",
+    ),
+    (
+        rb".{4}\0{4}\{\s*[\"}]",
+        "a safetensors file, which has weights but no graph",
+        "Export the model to ONNX from its framework.",
+    ),
+    (rb".{4}TFL3", "a TFLite model", "Convert it to ONNX, for example with tf2onnx."),
+    (
+        rb".{4}ORTM",
+        "in onnxruntime's .ort format",
+        "Load the .onnx file that it was converted from.",
+    ),
+    (rb"\x1f\x8b", "a gzip archive", "Unpack it first."),
+    (rb"GGUF", "a GGUF model", "Export the model to ONNX from its framework."),
+    (rb"\x89HDF", "an HDF5 file, such as a Keras model", "Convert it to ONNX with tf2onnx."),
+]
+
+
+def other_format(start: bytes) -> str | None:
+    """The cause and the cure, if the first bytes are those of a known other format."""
+    if not start:
+        return "is empty. Download or export the model again."
+    for pattern, kind, cure in _KINDS:
+        if re.match(pattern, start, re.DOTALL):
+            return f"is {kind}, not an ONNX model. {cure}"
+    return None
+
+
+def why_unreadable(start: bytes, error: Exception | None) -> str:
+    if known := other_format(start):
+        return known
+    if re.search("(?i)depth|recursion|nest", str(error)):
+        return (
+            f"nests its bodies deeper than the limit of {limits.NESTING}, which protobuf cannot "
+            "read. Export it with flatter control flow."
+        )
+    if re.match(rb"\x08[\x01-\x20]([\x12\x1a\x22\x28\x32\x3a\x42]|$)", start):
+        return "starts like an ONNX model but is truncated or damaged. Download or export it again."
+    return "is not an ONNX model. Check the path, or export the model to ONNX."

@@ -1,0 +1,113 @@
+"""The handle of a value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from graphedit.builder import Builder
+from graphedit.chaining import Chainable
+from graphedit.core import constants, declarations, facts, scopes
+from graphedit.core.arithmetic import Arithmetic
+from graphedit.core.facts import Shape
+from graphedit.core.scopes import live_tensor
+from graphedit.core.state import TensorState
+from graphedit.display import views
+from graphedit.display.card import Shown
+from graphedit.edits import tensors
+from graphedit.selection import Selection
+from graphedit.storage import arrays
+
+if TYPE_CHECKING:
+    from graphedit.graph import Graph
+    from graphedit.node import Node
+
+TensorLike: TypeAlias = "Tensor | Node | str"
+Operand: TypeAlias = "TensorLike | arrays.Array | np.generic | float | Sequence[Any] | None"
+
+
+class Tensor(TensorState, Chainable, Arithmetic, Shown):
+    """A value in a graph. The handle follows the value, not the name.
+
+    `+ - * / @`, `**` and unary `-` add nodes.
+
+    >>> x = ge.example().tensor("x")
+    >>> (2 * x + 1).producer.op_type
+    'Add'
+    """
+
+    __slots__ = ()
+
+    def __init__(self) -> None:
+        raise TypeError("Tensors come from a graph: see Graph.add_input, constant and op.")
+
+    @property
+    def name(self) -> str:
+        """The name that it has now."""
+        return live_tensor(self)._name
+
+    @property
+    def graph(self) -> Graph:
+        """The scope that defines it."""
+        return live_tensor(self)._graph
+
+    @property
+    def dtype(self) -> np.dtype[Any] | None:
+        """The element type, inferred on demand. `None` if unknown, or if it is no plain tensor."""
+        return arrays.numpy_dtype(declarations.shown(live_tensor(self)).elem)
+
+    @property
+    def shape(self) -> Shape | None:
+        """Numbers, symbols and `None`s, inferred on demand. `None` if the rank is unknown."""
+        return declarations.shown(live_tensor(self)).shape
+
+    @property
+    def is_static(self) -> bool:
+        """Whether every size is a known number."""
+        return facts.integers(self.shape) is not None
+
+    @property
+    def producer(self) -> Node | None:
+        """The node that makes it. `None` for inputs and initializers."""
+        return live_tensor(self)._producer
+
+    @property
+    def consumers(self) -> Selection:
+        """The nodes that name it, in bodies too."""
+        return Selection(scopes.readers(live_tensor(self)), self._graph)
+
+    @property
+    def value(self) -> arrays.Array:
+        """A constant's value, or an overridable input's default, as a read-only array."""
+        return constants.value(live_tensor(self))
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether an initializer or a Constant node holds it, and no feed can override it."""
+        return constants.is_constant(live_tensor(self))
+
+    @property
+    def is_input(self) -> bool:
+        """Whether it can be fed: an input of its scope, with or without a default."""
+        return live_tensor(self)._input is not None and not constants.is_constant(self)
+
+    @property
+    def is_output(self) -> bool:
+        """Whether a graph, body or function returns it."""
+        return bool(live_tensor(self)._exports)
+
+    rename = tensors.rename
+    replace_with = tensors.replace_with
+    insert = tensors.insert
+    set_value = tensors.set_value
+    map_value = tensors.map_value
+    set_type = tensors.set_type
+    remove = tensors.remove
+
+    _card = views.tensor_card
+    __repr__ = views.tensor_text
+
+    def _build(self, op_type: str, *inputs: Any) -> Any:
+        return Builder(self.graph)(op_type, *inputs)

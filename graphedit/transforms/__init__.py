@@ -1,0 +1,1 @@
+"""Edits that know about particular operators, shapes or whole models."""

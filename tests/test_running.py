@@ -1,0 +1,141 @@
+import numpy as np
+import pytest
+
+import graphedit as ge
+from tests import real_models
+from tests.support import CHAIN, NESTED, floats, graph, model, refused
+
+SUB = "(float[N,4] x) => (float[N,3] y) { a = Relu(x) s = Sub(a, x) y = MatMul(s, w) }"
+
+
+def changed_row(w):
+    w[2] += 0.01
+    return w
+
+
+@pytest.mark.parametrize(
+    ("edit", "first"),
+    [
+        (lambda g: g.node("n_a").remove(), "s"),
+        (lambda g: g.node("n_s").replace("Sub", "x", "a"), "s"),
+        (lambda g: g.tensor("w").map_value(changed_row), "y"),
+        (lambda g: g.tensor("w").map_value(lambda w: w * np.float32([1, 1, np.nan])), "y"),
+        (lambda g: g.node("n_y").insert_after("Cast", to=np.float64), "y"),
+        (lambda g: g.node("n_y").insert_after("Unsqueeze", [0]), "y"),
+    ],
+)
+def test_verify_can_fail_and_rolls_a_transaction_back(edit, first):
+    g = graph(SUB, w=floats(4, 3))
+    with pytest.raises(ge.VerificationError) as caught, g.transaction(verify=True):
+        edit(g)
+    assert caught.value.first_divergence == first and not g.history
+    assert g.verify(model(SUB, w=floats(4, 3)), exact=True) is g
+
+
+def test_two_outputs_of_nan_prove_nothing():
+    g = graph(SUB, w=np.full((4, 3), np.nan, np.float32))
+    with pytest.raises(ge.VerificationError, match="NaN throughout"):
+        g.verify(g.copy())
+
+
+def test_tiny_and_huge_values_do_not_hide_a_difference():
+    for scale in ([1e-9, 1e-9, 1e-9], [1e9, 1, 1]):
+        weights = floats(4, 3) * np.float32(scale)
+        with pytest.raises(ge.VerificationError):
+            graph(SUB, w=weights * np.float32([1, 1, 1.1])).verify(model(SUB, w=weights))
+
+
+def test_a_baked_in_size_is_caught():
+    g = graph(CHAIN)
+    g.node("n_a").insert_after("Reshape", [2, 4])
+    with pytest.raises(ge.VerificationError, match=r"runs on x \[3, 4\], and this model does not"):
+        g.verify(model(CHAIN))
+
+
+def test_one_changed_row_of_an_embedding_is_found():
+    text = "(int64[N,S] ids) => (float[N,S,8] y) { y = Gather(table, ids) }"
+    table = floats(50_000, 8)
+    g = graph(text, table=table)
+    table[31_337] += 1
+    with pytest.raises(ge.VerificationError):
+        g.verify(model(text, table=table))
+
+
+def test_renamed_inputs_and_outputs_pair_up_and_missing_ones_fail():
+    g = graph(CHAIN)
+    g.tensor("x").rename("in")
+    g.tensor("y").rename("out")
+    g.verify(model(CHAIN), [{"in": floats(1, 4)}, {"x": floats(5, 4)}])
+    with pytest.raises(ge.VerificationError, match="only one has"):
+        g.add_output("a").verify(model(CHAIN))
+
+
+def test_an_operator_that_onnxruntime_lacks_is_named():
+    g = graph(CHAIN)
+    g.node("n_a").insert_after("Warp", domain="my.org")
+    with pytest.raises(ge.RunError, match="Warp"):
+        g.run()
+    with pytest.raises(ge.RunError, match="Warp"):
+        g.verify(model(CHAIN))
+
+
+def test_run_fetches_any_tensor_and_samples_what_is_left_out():
+    g = graph("(float[N,4] x, float[N,1] k) => (float[N,4] y) { a = Mul(x, k) y = Neg(a) }")
+    results = g.run({"x": floats(7, 4)}, ["a", "y", "x"])
+    assert results["a"].shape == (7, 4) and np.array_equal(results["y"], -results["a"])
+    with refused(g, "Did you mean 'x'", ge.RunError):
+        g.run({"xx": floats(7, 4)})
+
+
+def test_repeated_node_names_do_not_stop_a_run():
+    proto = model(CHAIN)
+    proto.graph.node[1].name = "n_a"
+    assert ge.load(proto).run()["y"].shape == (2, 4)
+
+
+def test_samples_avoid_size_1_unless_the_model_needs_it():
+    x = graph(CHAIN).sample_inputs()["x"]
+    assert x.shape[0] > 1 and x.min() < 0 < x.max()
+    assert not np.array_equal(x, graph(CHAIN).sample_inputs(seed=1)["x"])
+    baked = graph("(float[N,4] x) => (float[4] y) { y = Reshape(x, s) }", s=np.array([4]))
+    assert baked.sample_inputs()["x"].shape == (1, 4)
+    assert baked.sample_inputs(dims={"x": (6, 4)})["x"].shape == (6, 4)
+
+
+def test_feeds_are_asked_for_when_no_sample_runs():
+    g = graph("(float[N] x) => (float[13] y) { y = Reshape(x, s) }", s=np.array([13]))
+    with pytest.raises(ge.RunError, match="Pass feeds"):
+        g.verify(g)
+    assert g.verify(g, dims={"N": 13}) is g
+
+
+def test_only_a_changed_body_that_never_ran_gives_a_warning():
+    g = graph(NESTED)
+    g.node("n_u").insert_after("Identity")
+    g.verify(model(NESTED))
+    g.node("n_v").replace("Exp")
+    with pytest.warns(ge.VerificationWarning, match="else_branch of If node 'n_t'"):
+        g.verify(model(NESTED))
+
+
+def test_a_broken_branch_of_silero_never_passes_silently(real):
+    g = ge.load(real("silero"))
+    g.nodes[-1].subgraphs["then_branch"].find("Sigmoid")[-1].remove()
+    with pytest.raises(ge.VerificationError):
+        g.verify(real("silero"), real_models.feeds("silero"))
+    with pytest.warns(ge.VerificationWarning, match="then_branch"):
+        g.verify(real("silero"))
+
+
+@pytest.mark.parametrize("name", ["minilm_int8", "ocr_cls", "ocr_rec", "silero"])
+def test_real_models_run_on_samples(real, name):
+    assert all(np.isfinite(array).all() for array in ge.load(real(name)).run().values())
+
+
+def test_a_random_model_is_reported_as_such():
+    text = "(float[N,4] x) => (float[N,4] y) { r = RandomNormalLike(x) y = Add(x, r) }"
+    g = graph(text)
+    g.node("n_r").insert_before("Neg")
+    with pytest.raises(ge.VerificationError, match="is random.*n_r") as caught:
+        g.verify(model(text))
+    assert caught.value.first_divergence is None

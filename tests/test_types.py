@@ -1,0 +1,117 @@
+import numpy as np
+import onnx
+import pytest
+
+import graphedit as ge
+from tests.support import CHAIN, NESTED, data, floats, graph, model, run
+
+
+def declared(g):
+    proto = g.to_model().graph
+    return {
+        info.name: (
+            info.type.tensor_type.elem_type,
+            [d.dim_param or d.dim_value or None for d in info.type.tensor_type.shape.dim],
+        )
+        for info in (*proto.output, *proto.value_info)
+    }
+
+
+def test_an_outputs_declaration_follows():
+    g = graph(CHAIN)
+    g.node("n_y").insert_after("ArgMax", axis=1, keepdims=0)
+    assert declared(g) == {"y": (onnx.TensorProto.INT64, ["N"])}
+    assert run(g, {"x": floats(3, 4)})[0].shape == (3,)
+
+
+def test_inner_declarations_follow_and_come_back():
+    g = ge.load(onnx.shape_inference.infer_shapes(model(CHAIN)))
+    before = declared(g)
+    flip = g.node("n_a").insert_after("Transpose")
+    assert declared(g) == {"a": (1, ["N", 4]), "b": (1, [4, "N"]), "y": (1, [4, "N"])}
+    flip.remove()
+    assert declared(g) == before
+
+
+def test_a_declared_size_gives_way_when_the_input_is_freed():
+    g = ge.load(onnx.shape_inference.infer_shapes(model(CHAIN.replace("[N", "[1"))))
+    g.tensor("x").set_type(shape=[None, 4])
+    assert set(map(str, declared(g).values())) == {"(1, [None, 4])"}
+
+
+def test_an_outputs_own_symbols_move_with_their_axes():
+    g = graph("(float[?,?] x) => (float[rows,cols] y) { y = Relu(x) }")
+    g.node("n_y").insert_before("Transpose")
+    assert declared(g)["y"] == (1, ["cols", "rows"])
+
+
+def test_declarations_in_bodies_follow():
+    g = graph(NESTED)
+    g.tensor("x").set_type(dtype=np.float64, shape=[2, 5])
+    onnx.checker.check_model(g.to_model(), full_check=True)
+    assert declared(g)["y"] == (onnx.TensorProto.DOUBLE, [2, 5])
+
+
+CUSTOM = "(float[N,4] x) => (float[N,9] y) <float[N,9] m> { a = Relu(x) m = my.Op(a) y = Neg(m) }"
+
+
+def test_what_only_a_declaration_knows_is_kept_until_its_inputs_change():
+    g = graph(CUSTOM, imports='"my": 1')
+    g.node("n_a").replace("Tanh")
+    assert declared(g) == {"m": (1, ["N", 9]), "y": (1, ["N", 9])}
+    g.node("n_a").insert_after("Transpose")
+    assert g.tensor("m").shape is None and declared(g)["m"] == (1, [])
+    assert g.tensor("m").set_type(shape=[9]).consumers[0].output.shape == (9,)
+
+
+def test_an_unknown_operators_output_keeps_its_type_when_it_stops_being_an_output():
+    g = graph("(float[N,4] x) => (float[N,9] y) { y = my.Op(x) }", imports='"my": 1')
+    g.node("n_y").insert_after("ArgMax", axis=1)
+    assert declared(g.check().copy())["y"] == (onnx.TensorProto.INT64, ["N", 1])
+
+
+def test_a_stale_declaration_does_not_beat_inference():
+    g = graph("(float[N,4] x) => (float[N,4] y) <float[7] a> { a = Relu(x) y = Neg(a) }")
+    assert g.tensor("a").shape == ("N", 4)
+    with pytest.raises(ge.CheckError, match=r"'a' is declared as float32\[7\]"):
+        g.check()
+
+
+def test_reading_types_changes_no_bytes():
+    g, twin = ge.example(), ge.example()
+    for each in (g, twin):
+        flip = each.node("Relu_0").insert_after("Transpose")
+        if each is g:
+            assert len([t.shape for t in g.tensors]) == len(g.tensors)
+        flip.insert_after("Transpose")
+    assert data(g) == data(twin)
+
+
+def test_save_refuses_a_new_fault_and_excuses_an_old_one(tmp_path):
+    g = graph("(float[N,4] x) => (float[N,4] y) <float[7] a> { a = Relu(x) y = Neg(a) }")
+    g.node("n_y").replace("Abs").graph.save(tmp_path / "m.onnx")
+    g.node("n_y").replace("Add", "a", np.ones(4, np.int64))
+    for subject in (g, g.copy()):
+        with pytest.raises(ge.CheckError, match="Add node 'n_y' cannot take float32") as caught:
+            subject.save(tmp_path / "m.onnx")
+        assert len(caught.value.faults) == 1
+    g.save(tmp_path / "m.onnx", check=False)
+
+
+@pytest.mark.parametrize("name", ["minilm", "minilm_int8", "ocr_rec", "ocr_cls", "piper", "silero"])
+def test_inferred_types_agree_with_a_run(real, name):
+    from tests.real_models import feeds
+
+    g = ge.load(real(name)).check()
+    sizes = {}
+    for key, array in g.run(feeds(name, batch=2), [t for t in g.tensors if t.producer]).items():
+        tensor = g.tensor(key)
+        assert tensor.dtype == array.dtype, key
+        for dim, size in zip(tensor.shape or (), array.shape, strict=tensor.shape is not None):
+            assert size == (
+                dim if isinstance(dim, int) else sizes.setdefault(dim or object(), size)
+            ), key
+
+
+def test_unknown_sizes_read_as_none(real):
+    assert ge.load(real("ocr_cls")).inputs[0].shape == (None, 3, None, None)
