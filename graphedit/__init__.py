@@ -5,6 +5,8 @@
 'Conv'
 """
 
+from graphedit import passes
+from graphedit.analysis.history import History, Step
 from graphedit.builder import Builder
 from graphedit.errors import (
     CheckError,
@@ -20,6 +22,8 @@ from graphedit.errors import (
 from graphedit.examples import example
 from graphedit.graph import Graph, load, new
 from graphedit.node import Node
+from graphedit.rewrite.match import Match
+from graphedit.rewrite.rules import Rule, require, rule
 from graphedit.selection import Handles, Selection
 from graphedit.tensor import Tensor
 
@@ -32,16 +36,23 @@ __all__ = [
     "Graph",
     "GraphEditError",
     "Handles",
+    "History",
     "LoadError",
+    "Match",
     "Node",
     "NotFoundError",
+    "Rule",
     "RunError",
     "SaveError",
     "Selection",
+    "Step",
     "Tensor",
     "VerificationError",
     "VerificationWarning",
     "example",
     "load",
     "new",
+    "passes",
+    "require",
+    "rule",
 ]

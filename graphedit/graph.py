@@ -21,11 +21,13 @@ from graphedit.display.card import Shown
 from graphedit.edits import files, graphs, transactions
 from graphedit.errors import EditError, LoadError, NotFoundError, suggestion
 from graphedit.node import Node
+from graphedit.rewrite import driver
 from graphedit.runtime import run, sampling
 from graphedit.selection import Handles, Selection
 from graphedit.storage.read import ModelSource, read
 from graphedit.storage.skeleton import Skeleton
 from graphedit.tensor import Tensor
+from graphedit.transforms import inline
 
 if TYPE_CHECKING:
     import networkx
@@ -179,6 +181,11 @@ class Graph(ScopeState, Chainable, Shown):
     add_node = graphs.add_node
     cleanup = graphs.cleanup
     name_nodes = graphs.name_nodes
+    remove_unused_functions = inline.remove_unused_functions
+
+    matches = driver.matches
+    rewrite = driver.rewrite
+    apply = driver.apply
 
     transaction = transactions.transaction
     undo = transactions.undo

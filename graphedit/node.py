@@ -15,10 +15,11 @@ from graphedit.core.state import NodeState
 from graphedit.display import views
 from graphedit.display.card import Shown
 from graphedit.edits import nodes
+from graphedit.runtime import evaluate
 from graphedit.selection import Handles, Selection
 from graphedit.storage.skeleton import filled
 from graphedit.storage.wire import text
-from graphedit.transforms import conv
+from graphedit.transforms import conv, inline
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -121,6 +122,21 @@ class Node(NodeState, Chainable, Shown):
         """Its bodies by attribute name. Those of a list go by `"name[0]"` and so on."""
         return MappingProxyType(scopes.named_bodies(live_node(self)))
 
+    @property
+    def function(self) -> Graph | None:
+        """The local function that it calls, if any."""
+        return scopes.callee(live_node(self))
+
+    @property
+    def is_removed(self) -> bool:
+        """Whether an edit has removed it. All else raises on such a handle."""
+        return self._key < 0
+
+    @property
+    def is_random(self) -> bool:
+        """Whether two runs on the same inputs may differ, counting its bodies and function."""
+        return constants.is_random(live_node(self))
+
     def to_proto(self) -> NodeProto:
         """A copy as a `NodeProto`, with its bodies and weights."""
         return filled(dump.node_proto(live_node(self)))
@@ -134,6 +150,8 @@ class Node(NodeState, Chainable, Shown):
     replace_with = nodes.replace_with
     remove = nodes.remove
     to_conv = conv.to_conv
+    inline = inline.inline
+    evaluate = evaluate.evaluate
 
     _card = views.node_card
     __repr__ = views.node_text

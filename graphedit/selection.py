@@ -97,7 +97,8 @@ class Selection(Handles["Node"]):
         Gives the nodes that `fn` returned or, where it returned none, those that are left.
         """
         results = []
-        with group(self._graph, f"each of {len(self)} nodes"):
+        label = f"{getattr(fn, '__name__', 'each').strip('_<>')} on {len(self)} nodes"
+        with group(self._graph, label), collector_paused():
             for node in [scopes.live_node(node) for node in self]:
                 result = fn(node) if node._key >= 0 else None
                 results.append(result if isinstance(result, type(node)) else node)

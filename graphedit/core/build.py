@@ -155,25 +155,8 @@ def resolve_inputs(
 def fit_to_opset(
     scope: Graph, schema: Schema, inputs: Sequence[object], attrs: Mapping[str, Any]
 ) -> tuple[list[object], dict[str, Any]]:
-    """Move `axes` and the like between attributes and inputs, to where this opset has them."""
-    inputs, kept = list(inputs), {}
-    for name, value in attrs.items():
-        index = schema.input_for_attribute(name)
-        if index is None:
-            kept[name] = value
-            continue
-        inputs += [None] * (index + 1 - len(inputs))
-        inputs[index] = value
-    newest = (
-        schemas.latest(schema.name, schema.raw.domain) if len(inputs) > schema.max_input else None
-    )
-    while newest and schema.max_input < len(inputs) <= len(newest.inputs):
-        attribute = schema.attribute_for_input(newest.inputs[len(inputs) - 1])
-        if attribute is None and inputs[-1] is not None:
-            break
-        value = inputs.pop()
-        if attribute is not None and value is not None:
-            kept[attribute] = value
+    """As `schemas.respell`, with the value of each tensor that ends up as an attribute."""
+    inputs, kept = schemas.respell(schema, inputs, attrs)
     for name, value in kept.items():
         if isinstance(value, TensorState | NodeState):
             tensor = as_tensor(scope, value)

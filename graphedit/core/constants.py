@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from graphedit.node import Node
     from graphedit.tensor import Tensor
 
+# Defaults that the specification gives in prose, and the schemas do not hold.
+_EVERY_ENTRY = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
 _PLAIN_VALUES = {
     "value_float": (TensorProto.FLOAT, "float_data"),
     "value_int": (TensorProto.INT64, "int64_data"),
@@ -156,4 +158,15 @@ def is_random(node: Node) -> bool:
         found = [n for scope in inner for n in scopes.ring(scope) if n not in seen]
         seen.update(found)
         pending += found
+    return False
+
+
+def is_implied(node: Node, name: str, value: Any) -> bool:
+    """Whether the node would do the same without this attribute."""
+    if name in _EVERY_ENTRY and node._op_type != "Pad":
+        return bool(np.all(np.asarray(value) == _EVERY_ENTRY[name]))
+    if name == "perm":
+        return list(value) == sorted(value, reverse=True)
+    if name == "num_outputs":
+        return bool(value == len(node._outputs))
     return False

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
 class Step:
     """All or nothing. The outermost step is one entry of the history; inner ones are savepoints."""
 
-    __slots__ = ("doc", "is_edit", "label", "mark")
+    __slots__ = ("always", "doc", "is_edit", "label", "mark")
 
-    def __init__(self, scope: Graph, label: str, *, is_edit: bool) -> None:
+    def __init__(self, scope: Graph, label: str, *, is_edit: bool, always: bool) -> None:
+        self.always = always
         self.doc, self.label, self.is_edit = scope._doc, label, is_edit
         if self.doc.closed or not scope._alive:
             self.doc.require_open()
@@ -45,7 +46,7 @@ class Step:
         elif doc.orphans and not doc.editing:
             drop_orphans(doc)
         if not journal.depth:
-            if failure is None and (journal.records or (self.is_edit and self.label)):
+            if failure is None and (journal.records or self.always):
                 journal.commit(self.label)
             journal.parts, journal.held_bytes = [], 0
             doc.orphans.clear()
@@ -53,12 +54,15 @@ class Step:
 
 def edit(scope: Graph, label: str) -> Step:
     """One public edit. The constants that it orphans go when the outermost edit ends."""
-    return Step(scope, label, is_edit=True)
+    return Step(scope, label, is_edit=True, always=True)
 
 
-def group(scope: Graph, label: str) -> Step:
-    """Several edits as one step, each of them behaving as it would alone."""
-    return Step(scope, label, is_edit=False)
+def group(scope: Graph, label: str, *, always: bool = False) -> Step:
+    """Several edits as one step, each of them behaving as it would alone.
+
+    If they change nothing, there is a step in the history only with `always`.
+    """
+    return Step(scope, label, is_edit=False, always=always)
 
 
 @contextmanager
@@ -66,13 +70,12 @@ def trial(scope: Graph) -> Iterator[None]:
     """Edits that are always taken back."""
     doc = scope._doc
     retyped, orphans = doc.retyped, list(doc.orphans)
-    with edit(scope, "") as step:
+    with Step(scope, "", is_edit=True, always=False) as step:
         try:
             yield
         finally:
             step.roll_back()
-            doc.orphans[:] = orphans
-    doc.retyped = retyped
+            doc.orphans[:], doc.retyped = orphans, retyped
 
 
 @contextmanager

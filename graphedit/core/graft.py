@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from graphedit import limits
-from graphedit.core import header, primitives, scopes, wiring
+from graphedit.core import header, inference, primitives, scopes, wiring
 from graphedit.core.load import GRAPH_LISTS, bodies_in, ports_of, weights_of
 from graphedit.core.state import Declaration, Port, blank_node, start_scope
 from graphedit.errors import EditError, suggestion
@@ -155,8 +155,9 @@ class Graft:
         results = inner.contents(proto)
         for node in scopes.ring(body):
             header.import_domain(body, scopes.domain_of(node), None)
+        results = [t if t._graph is body else wiring.identity(t, body) for t in results]
         outputs = [
-            Port(t if t._graph is body else wiring.identity(t, body), Declaration(info, None))
+            Port(t, Declaration(info, inference.basis(t)))
             for t, info in zip(results, proto.output, strict=True)
         ]
         primitives.set_ports(body, outputs=tuple(outputs))
@@ -175,7 +176,7 @@ class Graft:
         for info in proto.value_info:
             tensor = self.known.maps[0].get(text(info.name))
             if tensor is not None and tensor._producer is not None and tensor._info is None:
-                primitives.set_info(tensor, Declaration(info, None))
+                primitives.set_info(tensor, Declaration(info, inference.basis(tensor)))
         return scopes.present(self.resolve(info.name) for info in ports_of(proto, "output"))
 
 

@@ -294,3 +294,8 @@ def _put_nothing(doc: Document, nothing: None) -> None:
 
 def mark_edited(doc: Document) -> None:
     doc.journal.do(_put_nothing, doc, None, None)
+
+
+def nodes_added_since(doc: Document, mark: int) -> list[Node]:
+    records = doc.journal.records[mark:]
+    return [node for setter, node, old, _ in records if setter is put_node and old is None]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -106,7 +106,13 @@ def lookup(op_type: str, version: int | None, domain: str = "") -> Schema | None
         raw = defs.get_schema(op_type, min(version, 2**31 - 1), domain) if version else None
     except (defs.SchemaError, TypeError):
         return None
-    return None if raw is None or raw.deprecated else Schema(raw)
+    return None if raw is None or raw.deprecated else _schema(op_type, raw.since_version, domain)
+
+
+@cache
+def _schema(op_type: str, since: int, domain: str) -> Schema:
+    """One object for all the opsets that share a definition."""
+    return Schema(defs.get_schema(op_type, since, domain))
 
 
 @cache
@@ -157,3 +163,36 @@ def require(op_type: str, version: int | None, domain: str) -> Schema | None:
     if schema is None and domain in OFFICIAL_DOMAINS:
         raise EditError(why_unknown(op_type, version, domain))
     return schema
+
+
+def require_ever(op_type: str, domain: str, attributes: Iterable[str]) -> None:
+    """Refuse an operator or an attribute that no opset has."""
+    if (domain, op_type) not in _history():
+        raise EditError(why_unknown(op_type, defs.onnx_opset_version(), domain))
+    known = sorted(_ever_attributes(domain, op_type))
+    for name in attributes:
+        if name not in known:
+            raise EditError(f"{op_type} has no attribute {name!r}.{suggestion(name, known)}")
+
+
+def respell(
+    schema: Schema, inputs: Sequence[Any], attrs: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """Move `axes` and the like between attributes and inputs, to where this opset has them."""
+    inputs, kept = list(inputs), {}
+    for name, value in attrs.items():
+        index = schema.input_for_attribute(name)
+        if index is None:
+            kept[name] = value
+            continue
+        inputs += [None] * (index + 1 - len(inputs))
+        inputs[index] = value
+    newest = latest(schema.name, schema.raw.domain) if len(inputs) > schema.max_input else None
+    while newest and schema.max_input < len(inputs) <= len(newest.inputs):
+        attribute = schema.attribute_for_input(newest.inputs[len(inputs) - 1])
+        if attribute is None and inputs[-1] is not None:
+            break
+        value = inputs.pop()
+        if attribute is not None and value is not None:
+            kept[attribute] = value
+    return inputs, kept

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from onnx import NodeProto
@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from graphedit.graph import Graph
     from graphedit.node import Node
     from graphedit.tensor import Tensor
+
+
+class CycleError(EditError):
+    pass
 
 
 def require_name(name: object, kind: str) -> str:
@@ -109,7 +113,7 @@ def reach(tensor: Tensor, reader: Node) -> None:
     ):
         return
     if not precede(source, target):
-        raise EditError(
+        raise CycleError(
             f"{scopes.label(reader)} cannot read {tensor._name!r}, which depends on its own "
             "result: that would make a cycle. To put nodes after a tensor, use insert()."
         )
@@ -234,3 +238,25 @@ def hand_over(old: Tensor, new: Tensor) -> None:
     primitives.set_outputs(former, ())
     primitives.set_outputs(maker, tuple([old if t is new else t for t in maker._outputs]))
     primitives.set_outputs(former, tuple([new if t is old else t for t in before]))
+
+
+def substitute(
+    olds: Slots, news: Sequence[Tensor], serial: int, readers: Sequence[list[Node]]
+) -> None:
+    """Put `news` in the place of `olds`, for the `readers` that each had and as outputs.
+
+    Tensors past `serial` were built for this, so they can yield to the old handles.
+    """
+    standing_for: dict[Tensor, Tensor] = {}
+    for old, new, earlier in zip(olds, news, readers, strict=False):
+        new = standing_for.get(new, new)
+        if old is None or old is new:
+            continue
+        earlier = [node for node in earlier if node in old._uses]
+        maker = new._producer
+        if new._serial > serial and len(earlier) == len(old._uses):
+            hand_over(old, new)
+            standing_for[new] = old if maker is not None and old._producer is maker else new
+        else:
+            move_uses(old, new, earlier)
+            move_outputs(old, new)

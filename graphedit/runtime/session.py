@@ -6,7 +6,7 @@ import json
 import re
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -74,17 +74,20 @@ def _runnable(graph: Graph, extra_outputs: Sequence[str]) -> Skeleton:
     return skeleton.with_model(model)
 
 
-@contextmanager
 def session(
     graph: Graph, extra_outputs: Sequence[str] = (), *, profile: bool = False
-) -> Iterator[Session]:
+) -> AbstractContextManager[Session]:
+    return session_of(_runnable(graph, extra_outputs), profile=profile)
+
+
+@contextmanager
+def session_of(skeleton: Skeleton, *, profile: bool = False, threads: int = 0) -> Iterator[Session]:
     import onnxruntime
 
-    skeleton = _runnable(graph, extra_outputs)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
-    options.enable_profiling = profile
+    options.enable_profiling, options.intra_op_num_threads = profile, threads
     # Two sessions take turns, and a pool that spins would slow the other one.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     with (

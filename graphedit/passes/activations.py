@@ -1,0 +1,86 @@
+"""GELU and HardSwish, as one operator or as many."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from graphedit.passes.conditions import require_fusable, require_opset
+from graphedit.rewrite.rules import rule
+
+if TYPE_CHECKING:
+    from graphedit import Builder, Graph, Match, Tensor
+
+
+_ROOT_2, _TANH_SCALE, _CUBIC = math.sqrt(2), math.sqrt(2 / math.pi), 0.044715
+
+
+def _gated(x: Any, sigmoid: Any) -> Any:
+    """`x * (1 + sigmoid) / 2`, in the orders that exporters write."""
+    gate = sigmoid + 1
+    half_gate = gate * 0.5 | gate / 2 | sigmoid * 0.5 + 0.5
+    return (x * gate) * 0.5 | (x * gate) / 2 | (x * 0.5 | x / 2) * gate | x * half_gate
+
+
+def _tanh_argument(x: Any) -> Any:
+    square = x * x | x**2
+    cubic = (x**3 | square * x) * _CUBIC | (x * _CUBIC * x | square * _CUBIC) * x
+    return (x + cubic) * _TANH_SCALE | (x * _TANH_SCALE) * (1 + (x * _CUBIC * x | square * _CUBIC))
+
+
+@rule(lambda op, x: _gated(x, op.Erf(x / _ROOT_2 | x * (1 / _ROOT_2))))
+def erf_gelu(op: Builder, x: Tensor, match: Match) -> Any:
+    require_fusable(x, match)
+    return op.Gelu(x)
+
+
+@rule(lambda op, x: _gated(x, op.Tanh(_tanh_argument(x))))
+def tanh_gelu(op: Builder, x: Tensor, match: Match) -> Any:
+    require_fusable(x, match)
+    return op.Gelu(x, approximate="tanh")
+
+
+def fuse_gelu(graph: Graph) -> Graph:
+    """Replace the Erf and the Tanh form of GELU by a Gelu node. Needs opset 20."""
+    require_opset(graph, "Gelu", 20)
+    return graph.rewrite(erf_gelu, tanh_gelu)
+
+
+@rule(lambda op, x, *, form: op.Gelu(x, approximate=form))
+def spelled_out_gelu(op: Builder, x: Tensor, form: str) -> Any:
+    if form == "tanh":
+        return x * (op.Tanh((x + x * x * x * _CUBIC) * _TANH_SCALE) + 1) * 0.5
+    return x * (op.Erf(x / _ROOT_2) + 1) * 0.5
+
+
+def decompose_gelu(graph: Graph) -> Graph:
+    """Replace each Gelu node by Erf or Tanh and arithmetic."""
+    return graph.rewrite(spelled_out_gelu)
+
+
+def _hard_swish(op: Any, x: Any) -> Any:
+    ramp = op.Clip(x + 3, 0, 6)
+    gate = ramp / 6 | ramp * (1 / 6) | op.HardSigmoid(x, alpha=1 / 6, beta=0.5)
+    return x * ramp / 6 | x * ramp * (1 / 6) | x * gate | (x / 6 | x * (1 / 6)) * ramp
+
+
+@rule(_hard_swish)
+def hard_swish(op: Builder, x: Tensor, match: Match) -> Any:
+    require_fusable(x, match)
+    return op.HardSwish(x)
+
+
+def fuse_hard_swish(graph: Graph) -> Graph:
+    """Replace `x * Clip(x + 3, 0, 6) / 6` and its variants by a HardSwish node. Needs opset 14."""
+    require_opset(graph, "HardSwish", 14)
+    return graph.rewrite(hard_swish)
+
+
+@rule(lambda op, x: op.HardSwish(x))
+def spelled_out_hard_swish(op: Builder, x: Tensor) -> Any:
+    return x * op.Clip(x + 3, 0, 6) / 6
+
+
+def decompose_hard_swish(graph: Graph) -> Graph:
+    """Replace each HardSwish node by Add, Clip, Mul and Div."""
+    return graph.rewrite(spelled_out_hard_swish)

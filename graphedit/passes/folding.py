@@ -1,0 +1,85 @@
+"""Doing ahead of time what does not depend on the inputs."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphedit.errors import RunError
+
+if TYPE_CHECKING:
+    from graphedit import Graph, Node
+
+
+# A folded result may be this large, or else no larger than what it is computed from.
+_SMALL_BYTES = 1 << 20
+
+
+def _bytes(tensor: Any) -> int:
+    return (
+        math.prod(tensor.shape) * tensor.dtype.itemsize if tensor.is_static and tensor.dtype else 0
+    )
+
+
+def _values(node: Node) -> list[Any] | None:
+    inputs, outputs = ([t for t in ts if t is not None] for ts in (node.inputs, node.outputs))
+    if node.op_type in ("Shape", "Size") and inputs[0].shape is not None:
+        sizes = inputs[0].shape[node.argument("start", 0) : node.argument("end")]
+        if all(isinstance(size, int) for size in sizes):
+            return [np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)]
+    if not inputs or not all(t.is_constant for t in inputs) or node.subgraphs or node.is_random:
+        return None
+    allowed = max(_SMALL_BYTES, sum(map(_bytes, inputs)))
+    if node.op_type == "DequantizeLinear" or sum(map(_bytes, outputs)) > allowed:
+        return None
+    if any(t.dtype is None for t in outputs):
+        return None
+    try:
+        values = node.evaluate()
+    except RunError:
+        return None
+    return values if sum(v.nbytes for v in values if v is not None) <= allowed else None
+
+
+def _fold(node: Node) -> None:
+    values = _values(node)
+    if values is None:
+        return
+    scope, named = node.graph, []
+    for old, value in zip(node.outputs, values, strict=True):
+        if old is not None and old.is_output:  # A node must make it, to keep its name.
+            old.replace_with(scope.op.Constant(value=value))
+        elif old is not None and old.consumers:
+            named.append((old.name, old.replace_with(value)))
+    node.replace_with()
+    for name, constant in named:
+        if name not in scope:
+            constant.rename(name)
+
+
+def fold_constants(graph: Graph) -> Graph:
+    """Replace nodes that read only constants, and Shapes of static tensors, by their values.
+
+    Left alone are random operators, DequantizeLinear, other domains, whatever reads an
+    overridable initializer, and results past 1 MiB that are larger than their inputs.
+    """
+    graph.find(where=lambda node: not node.domain).each(_fold)
+    return graph
+
+
+def inline_constant_ifs(graph: Graph) -> Graph:
+    """Replace each If whose condition is a constant by the branch that it takes."""
+    with graph.transaction(label="inline_constant_ifs"):
+        while decided := graph.find("If", where=lambda n: not n.domain and n.inputs[0].is_constant):
+            decided.each(lambda node: node.inline())
+    return graph
+
+
+def inline_functions(graph: Graph) -> Graph:
+    """Replace each call of a local function by its body, and drop the functions."""
+    with graph.transaction(label="inline_functions"):
+        while calls := graph.find(where=lambda node: node.function is not None):
+            calls.each(lambda node: node.inline())
+        return graph.remove_unused_functions()

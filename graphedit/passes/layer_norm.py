@@ -1,0 +1,122 @@
+"""LayerNormalization, as one operator or as many."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphedit.passes.conditions import require_fusable, require_opset
+from graphedit.rewrite.rules import require, rule
+
+if TYPE_CHECKING:
+    from graphedit import Builder, Graph, Match, Node, Tensor
+
+
+def _normalized(op: Any, x: Any, epsilon: Any, *, axes: Any) -> Any:
+    # Exporters write the centred value once or twice, and two terms match either.
+    centred, again = (x - op.ReduceMean(x, axes=axes) for _ in range(2))
+    deviation = op.Sqrt(op.ReduceMean(again**2 | again * again, axes=axes) + epsilon)
+    return centred / deviation | centred * (op.Reciprocal(deviation) | 1 / deviation)
+
+
+def _parameter(tensor: Tensor, shape: tuple[Any, ...], x: Tensor) -> Any:
+    """The scale or the bias, in the shape of the normalized axes."""
+    own = tensor.shape
+    require(own is not None, f"the shape of {tensor.name} is unknown")
+    assert own is not None
+    if len(own) == len(shape) and all(
+        a == b or (isinstance(a, int) and a > 1 and not isinstance(b, int))
+        for a, b in zip(own, shape, strict=True)
+    ):
+        return tensor
+    fits = all(
+        a in (1, b) for a, b in zip(own[::-1], (*shape[::-1], *[1] * len(own)), strict=False)
+    )
+    is_static = all(isinstance(size, int) for size in shape)
+    require(
+        fits and is_static and tensor.is_constant and len(own) <= len(x.shape or shape),
+        f"{tensor.name} does not have the shape of the normalized axes",
+    )
+    return np.broadcast_to(tensor.value.reshape(tensor.value.shape[-len(shape) :]), shape)
+
+
+def layer_norm(
+    op: Builder,
+    x: Tensor,
+    epsilon: Tensor,
+    axes: Any,
+    match: Match,
+    scale: Any = None,
+    bias: Any = None,
+) -> Any:
+    require_fusable(x, match)
+    rank = len(x.shape or ())
+    trailing = sorted(axis - rank if axis >= 0 else axis for axis in axes or ())
+    require(
+        trailing and trailing == list(range(-len(trailing), 0)), "the axes are not the last ones"
+    )
+    is_number = (
+        epsilon.is_constant and epsilon.value.size == 1 and epsilon.value.ndim <= max(rank, 1)
+    )
+    require(is_number, "epsilon is not one constant number")
+    shape = x.shape[-len(trailing) :] if x.shape else (None,) * len(trailing)
+    if scale is None:
+        require(all(isinstance(size, int) for size in shape), "the normalized sizes are unknown")
+        scale = np.ones(np.array(shape), epsilon.dtype)
+    else:
+        scale = _parameter(scale, shape, x)
+    bias = None if bias is None else _parameter(bias, shape, x)
+    return op.LayerNormalization(x, scale, bias, axis=trailing[0], epsilon=epsilon.value.item())
+
+
+# The longest form goes first, or a shorter one would take its first nodes.
+_FORMS = [
+    rule(
+        lambda op, x, epsilon, scale, bias, *, axes: (
+            _normalized(op, x, epsilon, axes=axes) * scale + bias
+        )
+    ),
+    rule(lambda op, x, epsilon, scale, *, axes: _normalized(op, x, epsilon, axes=axes) * scale),
+    rule(_normalized),
+]
+
+
+def fuse_layer_norm(graph: Graph) -> Graph:
+    """Replace normalization over the last axes by a LayerNormalization node. Needs opset 17."""
+    require_opset(graph, "LayerNormalization", 17)
+    with graph.transaction(label="fuse_layer_norm"):
+        for form in _FORMS:
+            graph.rewrite(form(layer_norm))
+    return graph
+
+
+def _decompose(node: Node) -> None:
+    op, (x, scale, *bias) = node.graph.op, node.inputs
+    axis = node.argument("axis")
+    require(axis < 0 or x.shape, f"The rank of {x.name!r} is unknown. State it with set_type().")
+    axes = list(range(axis if axis < 0 else axis - len(x.shape), 0))
+    # The statistics are taken in float32: the squares of 16-bit floats overflow.
+    is_narrow = x.dtype is not None and x.dtype.itemsize < 4
+    wide = op.Cast(x, to=np.float32) if is_narrow else x
+    mean = op.ReduceMean(wide, axes=axes)
+    centred = wide - mean
+    deviation = op.Sqrt(op.ReduceMean(centred**2, axes=axes) + node.argument("epsilon"))
+    result = centred / deviation
+    result = (op.Cast(result, to=x.dtype) if is_narrow else result) * scale
+    results = [result + bias[0] if bias and bias[0] else result]
+    for index, output in enumerate(node.outputs[1:]):
+        statistic = None
+        if output is not None and (output.consumers or output.is_output):
+            statistic = op.Reciprocal(deviation) if index else mean
+        needs_cast = statistic is not None and statistic.dtype != output.dtype
+        results.append(op.Cast(statistic, to=output.dtype) if needs_cast else statistic)
+    name = node.outputs[0].name
+    node.replace_with(*results)
+    results[0].rename(name)
+
+
+def decompose_layer_norm(graph: Graph) -> Graph:
+    """Replace each LayerNormalization node by ReduceMean and arithmetic."""
+    graph.find("LayerNormalization", where=lambda node: not node.domain).each(_decompose)
+    return graph

@@ -1,0 +1,95 @@
+"""Removing what is idle or repeated."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import ChainMap
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from graphedit import Graph, Node, Tensor
+
+
+def _remove_identity(node: Node) -> None:
+    (source,), (result,) = node.inputs, node.outputs
+    if result.is_output and (
+        source.is_output or not source.producer or source.graph is not node.graph
+    ):
+        return  # It is all that keeps two names apart.
+    node.remove()
+
+
+def remove_identities(graph: Graph) -> Graph:
+    """Remove Identity nodes, but for those that an output needs in order to keep its name."""
+    graph.find("Identity", where=lambda node: not node.domain).each(_remove_identity)
+    return graph
+
+
+def remove_unused(graph: Graph) -> Graph:
+    """Remove the nodes, constants and local functions that no output depends on."""
+    with graph.transaction(label="remove_unused"):
+        graph.cleanup()
+        return graph.remove_unused_functions()
+
+
+def merge_duplicate_nodes(graph: Graph) -> Graph:
+    """Keep one of each set of nodes with the same operator, attributes and inputs.
+
+    Random operators, nodes with bodies and operators of unknown domains are never merged.
+    """
+    seen: dict[object, Node] = {}
+
+    def merge(node: Node) -> None:
+        is_known = node.domain in ("", "ai.onnx.ml") or node.function is not None
+        keeps_a_name = node.op_type == "Identity" and node.output.is_output
+        if not is_known or keeps_a_name or not node.inputs or node.subgraphs or node.is_random:
+            return
+        proto = node.to_proto()
+        settings = frozenset(attribute.SerializeToString() for attribute in proto.attribute)
+        commutes = node.op_type in ("Add", "Mul") and not settings and not node.domain
+        inputs = frozenset(node.inputs) if commutes else node.inputs
+        made = tuple(output is None for output in node.outputs)
+        key = node.graph, node.domain, node.op_type, proto.overload, settings, inputs, made
+        if (first := seen.setdefault(key, node)) is not node:
+            node.replace_with(*first.outputs)
+
+    graph.find().each(merge)
+    return graph
+
+
+def merge_duplicate_constants(graph: Graph) -> Graph:
+    """Keep one of each set of constants with the same type, shape and bits."""
+    with graph.transaction(label="merge_duplicate_constants"):
+        _merge_constants(graph, ChainMap())
+    return graph
+
+
+def _digest(tensor: Tensor) -> bytes:
+    value = tensor.value
+    bits = (
+        repr(value.tolist()).encode()
+        if value.dtype == object
+        else value.reshape(-1).view(np.uint8).data
+    )
+    return hashlib.sha256(bits).digest()
+
+
+def _merge_constants(scope: Graph, seen: ChainMap[object, Tensor]) -> None:
+    """`seen` has the first constant of each type and shape, and read ones by their digest."""
+    read = set()
+    for tensor in scope.tensors:
+        if not tensor.is_constant or tensor.is_output or not tensor.consumers:
+            continue
+        kind = tensor.dtype, tensor.shape
+        first = seen.setdefault(kind, tensor)
+        if first is tensor:  # Alone in its shape so far, so there is no need to read it.
+            continue
+        if kind not in read:
+            read.add(kind)
+            seen.setdefault((kind, _digest(first)), first)
+        tensor.replace_with(seen.setdefault((kind, _digest(tensor)), tensor))
+    for node in scope.nodes:
+        for body in node.subgraphs.values():
+            _merge_constants(body, seen.new_child())

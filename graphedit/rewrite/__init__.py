@@ -1,0 +1,1 @@
+"""Rules: patterns, the matcher, and the driver that applies them."""

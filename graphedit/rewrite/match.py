@@ -1,0 +1,64 @@
+"""One place where a pattern fits."""
+
+from __future__ import annotations
+
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from graphedit.core import scopes
+from graphedit.core.state import TensorState
+from graphedit.display import views, words
+from graphedit.display.card import Card, Shown, plain
+from graphedit.rewrite.matcher import Bound
+from graphedit.rewrite.pattern import Call, Pattern
+from graphedit.selection import Handles, Selection
+
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+
+    from graphedit.node import Node
+    from graphedit.tensor import Tensor
+
+
+class Match(Shown):
+    """Where a rule's pattern fits. `match["x"]` is what the parameter `x` captured."""
+
+    def __init__(self, rule: str, pattern: Pattern, bound: Bound, root: Node) -> None:
+        self._rule, self._root = rule, root
+        self._nodes = [node for key, node in bound.items() if isinstance(key, Call)]
+        self._outputs = [bound[term] for term in pattern.outputs]
+        self._captures = {c.name: bound[c] for c in pattern.captures if c in bound}
+
+    @property
+    def root(self) -> Node:
+        """The node that makes the pattern's first output."""
+        return self._root
+
+    @property
+    def nodes(self) -> Selection:
+        """The matched nodes, in order. Constant nodes are not among them."""
+        return Selection(sorted(set(self._nodes), key=scopes.position), self._root._graph)
+
+    @property
+    def outputs(self) -> Handles[Tensor]:
+        """The tensors that the replacement is to stand for."""
+        return Handles(self._outputs)
+
+    @property
+    def captures(self) -> Mapping[str, Any]:
+        """The tensors and attribute values, by parameter name."""
+        return MappingProxyType(self._captures)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._captures[name]
+
+    def __repr__(self) -> str:
+        where = plain(words.node_name(self._root))
+        return f"<Match of {self._rule} at {where!r}: {len(set(self._nodes))} nodes>"
+
+    def _card(self) -> Card:
+        captured = [
+            (k, v._name if isinstance(v, TensorState) else repr(v))
+            for k, v in self._captures.items()
+        ]
+        return Card("Match", self._rule, captured, views.nodes_card(self.nodes).tables)

@@ -1,0 +1,49 @@
+"""Whether a value in a model is the one that a pattern spells."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from graphedit.core import constants, inference
+from graphedit.storage import arrays
+
+if TYPE_CHECKING:
+    from graphedit.node import Node
+
+
+def same_constant(wanted: Any, actual: arrays.Array) -> bool:
+    """Floats may be rounded either way to their dtype. A number also matches shape `[1]`."""
+    expected = np.asarray(wanted)
+    if expected.shape != actual.shape and not (expected.shape == () and actual.shape == (1,)):
+        return False
+    if not arrays.is_float(actual.dtype) or expected.dtype.kind in "OSU":
+        return bool(np.all(expected.astype(object) == actual.astype(object)))
+    exact, stored = expected.astype(np.float64), actual.astype(np.float64)
+    with np.errstate(all="ignore"):
+        near = np.abs(stored - exact) < np.abs(np.spacing(actual).astype(np.float64))
+    return bool(np.all(near | (stored == exact)))
+
+
+def same_setting(node: Node, name: str, wanted: Any, actual: Any) -> bool:
+    if isinstance(wanted, np.dtype | type):
+        wanted = arrays.elem_type(wanted)
+    if wanted is None or actual is None:
+        other = wanted if actual is None else actual
+        return other is None or constants.is_implied(node, name, other)
+    stored = np.asarray(actual)
+    if stored.dtype == np.float64 and not isinstance(actual, np.ndarray):
+        stored = stored.astype(np.float32)  # What a float attribute is stored as.
+    if same_constant(wanted, stored):
+        return True
+    if name not in ("axis", "axes") or np.size(wanted) != stored.size or stored.dtype.kind != "i":
+        return False
+    rank = _rank(node)
+    return bool(rank) and set(np.ravel(wanted) % rank) == set(np.ravel(stored) % rank)
+
+
+def _rank(node: Node) -> int:
+    """The rank that the node's axes count in, or 0 if unknown."""
+    slots = node._outputs if node._op_type in ("Unsqueeze", "OneHot") else node._inputs
+    return len(inference.fact(slots[0]).dims or ()) if slots and slots[0] else 0
