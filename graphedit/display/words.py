@@ -62,6 +62,9 @@ def attribute(node: Node, proto: AttributeProto) -> str:
     if group := (node._bodies or {}).get(text(proto.name)):
         return ", ".join(f"body of {count(body._count, 'node')}" for body in group)
     value = attributes.stored(proto)
+    names_a_type = proto.name in ("to", "dtype", "output_dtype") and not scopes.domain_of(node)
+    if names_a_type and isinstance(value, int) and arrays.numpy_dtype(value) is not None:
+        return facts.describe(facts.Fact(value))
     if not attributes.is_list(proto):
         return plain(_item(value))
     rest = f", … {len(value) - 8:,} more" if len(value) > 8 else ""

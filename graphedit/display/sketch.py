@@ -1,0 +1,98 @@
+"""Boxes, frames and arrows, written as Graphviz source. All text is escaped here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from html import escape
+from typing import Literal, TypeAlias
+
+from graphedit.display import palette
+from graphedit.display.card import plain
+from graphedit.display.picture import Picture
+
+Form: TypeAlias = Literal["node", "port", "beyond", "folded"]
+_FORMS = {
+    "node": "shape=box",
+    "port": 'shape=box, margin="0.14,0.03"',
+    "beyond": 'shape=plaintext, margin="0.04,0.02"',
+    "folded": 'shape=box3d, margin="0.16,0.09"',
+}
+# Browsers and Pango agree on Arial's widths everywhere, which they do not on Helvetica's.
+_FONT = f'fontname="Arial", fontcolor="{palette.ON_PAGE}"'
+_PREAMBLE = [
+    f"graph [{_FONT}, bgcolor=transparent, ranksep=0.16, nodesep=0.22, pad=0.06, nslimit=20];",
+    f"node [{_FONT}, height=0.2, width=0.6];",
+    f'edge [{_FONT}, color="{palette.ON_PAGE}", arrowsize=0.6];',
+]
+
+
+def _text(value: str, size: float, colour: str = palette.ON_PAGE, most: int = 48) -> str:
+    # Graphviz expands \N and the like even in HTML labels, and refuses an empty element.
+    safe = escape(plain(value, most)).replace("\\", "\\\\") or " "
+    return f'<font point-size="{size}" color="{colour}">{safe}</font>'
+
+
+class Sketch:
+    """Collects what a picture holds. Boxes go by the keys that `box` returns."""
+
+    def __init__(self) -> None:
+        self._lines: list[str] = []
+        self._tips: dict[str, str] = {}
+
+    def box(
+        self,
+        title: str,
+        subtitle: str = "",
+        details: Sequence[str] = (),
+        *,
+        form: Form = "node",
+        paint: palette.Paint = palette.OTHER,
+        bold: bool = False,
+        dashed: bool = False,
+        tip: str = "",
+    ) -> str:
+        key = f"n{len(self._lines)}"
+        self._tips[key] = plain(tip, 400)
+        if form == "beyond":
+            rows, style = [_text(title, 9, most=36)], "solid"
+        else:
+            rows = [f"<b>{_text(title, 11, palette.INK)}</b>"]
+            rows += [_text(subtitle, 9, palette.FAINT_INK, 36)] * bool(subtitle)
+            rows += [_text(detail, 9, palette.INK) for detail in details]
+            style = "filled" + ",rounded" * (form == "node") + ",dashed" * dashed
+        cells = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
+        self._lines.append(
+            f'{key} [margin="0.1,0.04", {_FORMS[form]}, style="{style}", fillcolor="{paint.fill}", '
+            f'color="{paint.line}", penwidth={2.4 if bold else 1}, '
+            f'label=<<table border="0" cellspacing="0" cellpadding="0">{cells}</table>>];'
+        )
+        return key
+
+    @contextmanager
+    def frame(self, title: str, *, strong: bool = False) -> Iterator[None]:
+        """Draws a border around the boxes made inside."""
+        label = f"<b>{_text(title, 11)}</b>" if strong else _text(title, 10)
+        self._lines.append(
+            f"subgraph cluster_{len(self._lines)} {{ label=<{label}>; labeljust=l; labelloc=t; "
+            f'style="rounded,filled"; fillcolor="#8080800d"; margin=10; '
+            f'color="{palette.ON_PAGE}{"" if strong else "66"}";'
+        )
+        yield
+        self._lines.append("}")
+
+    def arrow(self, source: str, target: str, label: str, *, dashed: bool, tip: str) -> None:
+        self._tips[f"{source}->{target}"] = plain(tip, 400)
+        self._lines.append(
+            f"{source} -> {target} [label=<{_text(f'  {label}', 9, most=48)}>, "
+            f"style={'dashed' if dashed else 'solid'}];"
+        )
+
+    def tile(self) -> None:
+        """Set unconnected pieces in rows, where they would make one endless line."""
+        self._lines.append('pack=16; packmode="array_it3";')
+
+    def picture(self, summary: str, caption: str = "") -> Picture:
+        ending = [f"label=<<br/>{_text(caption, 10, most=200)}>; labelloc=b;"] * bool(caption)
+        lines = ["digraph {", *_PREAMBLE, *self._lines, *ending, "}"]
+        return Picture("\n".join(lines), summary, self._tips)
