@@ -1,0 +1,77 @@
+"""The `graphedit` command: its subcommands, and what becomes of their errors."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import typer
+
+import graphedit
+from graphedit.cli import demo, output, reports
+from graphedit.errors import GraphEditError, VerificationError
+
+_COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Inspect": [reports.info, reports.diff, reports.compare, reports.verify, reports.json],
+    "Try it": [demo.demo],
+}
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for panel, commands in _COMMANDS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        output.say(f"graphedit {graphedit.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Inspect, edit and compare ONNX models.
+
+    The exit status is 0, 1 where models differ, and 2 on an error.
+
+    Example: graphedit info model.onnx
+    """
+
+
+def _explained(error: Exception) -> str:
+    if hasattr(error, "format_message"):  # Typer's versions share no base for usage errors.
+        context = getattr(error, "ctx", None)
+        return f"{error.format_message()} See '{context.command_path if context else 'graphedit'} --help'."
+    if isinstance(error, GraphEditError | OSError):
+        return str(error)
+    return f"{type(error).__name__}: {error} (set GRAPHEDIT_TRACEBACK=1 to see where)"
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command, and give its exit status."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_: output.complain("warning", message)
+        try:
+            return int(app(arguments, prog_name="graphedit", standalone_mode=False) or 0)
+        except (KeyboardInterrupt, typer.Abort):
+            return 130
+        except Exception as error:
+            if os.environ.get("GRAPHEDIT_TRACEBACK"):
+                raise
+            message = _explained(error)
+            output.complain("error", message)
+            if "feeds" in message:
+                output.complain("hint", "--inputs FILE.npz gives feeds, and --dim NAME=SIZE sizes.")
+            return output.DIFFERENT if isinstance(error, VerificationError) else output.ERROR

@@ -1,0 +1,128 @@
+"""The commands that read models and change nothing."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from graphedit.cli import options, output
+from graphedit.cli.options import Atol, DimList, Inputs, Json, Model, Other, Reference, Rtol
+from graphedit.errors import RunError, VerificationError
+from graphedit.graph import load
+from graphedit.inspection import compare as comparing
+from graphedit.inspection import diff as diffing
+from graphedit.inspection.plain_data import report
+from graphedit.inspection.stats import stats
+from graphedit.inspection.to_json import to_json
+
+
+def info(
+    model: Model,
+    optimized: Annotated[
+        bool,
+        Option("--optimized", help="Also count without identities, duplicates and dead nodes."),
+    ] = False,
+    recursive: Annotated[bool, Option(help="Count what is inside If, Loop and Scan.")] = True,
+    as_json: Json = False,
+) -> None:
+    """Show a model's size, interface, operators and weights.
+
+    Example: graphedit info model.onnx --optimized
+    """
+    output.show(stats(load(model), recursive=recursive, optimized=optimized), as_json)
+
+
+def diff(
+    reference: Reference,
+    others: Annotated[list[Path], Argument(metavar="OTHER...", help="Models to hold against it.")],
+    everything: Annotated[bool, Option("--all", help="List every change, not 40.")] = False,
+    as_json: Json = False,
+) -> None:
+    """List what changed. The exit status is 1 if anything did.
+
+    Example: graphedit diff model.onnx edited.onnx
+    """
+    graph = load(reference)
+    found = [diffing.diff(graph, other) for other in others]
+    if as_json:
+        listed = [changes.to_dict() for changes in found]
+        output.show_json(listed if len(listed) > 1 else listed[0])
+    for index, changes in enumerate([] if as_json else found):
+        card = changes._card(None) if everything else changes._card()
+        card.subtitle = f"{reference} → {others[index]}"
+        for table in card.tables:
+            table.rest += "; --all lists them" * bool(table.rest)
+        if index:
+            output.write("")
+        output.show_card(card)
+    raise Exit(output.DIFFERENT if any(found) else 0)
+
+
+def compare(
+    reference: Reference,
+    other: Other,
+    inputs: Inputs = None,
+    dim: DimList = None,
+    rtol: Rtol = None,
+    atol: Atol = None,
+    runs: Annotated[int, Option(min=0, metavar="N", help="Timed runs of each; 0 for none.")] = 20,
+    as_json: Json = False,
+) -> None:
+    """Put two models side by side: size, speed and output error.
+
+    Example: graphedit compare model.onnx int8.onnx --dim batch=1
+    """
+    old, new = load(reference), load(other)
+    feeds, dims = options.feeds(inputs), options.sizes(dim, old, new)
+    found = comparing.compare(old, new, feeds, dims=dims, rtol=rtol, atol=atol, runs=runs)
+    output.show(found, as_json)
+    if not found.outputs or any(error.verdict == "not run" for error in found.outputs.values()):
+        raise RunError(found.notes[0])
+    raise Exit(0 if found.equal else output.DIFFERENT)
+
+
+def verify(
+    reference: Reference,
+    other: Other,
+    inputs: Inputs = None,
+    dim: DimList = None,
+    rtol: Rtol = None,
+    atol: Atol = None,
+    exact: Annotated[bool, Option("--exact", help="Allow no difference at all.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Check that two models compute the same, or find where they part.
+
+    Example: graphedit verify model.onnx edited.onnx --inputs sample.npz
+    """
+    old, new = load(reference), load(other)
+    feeds, dims = options.feeds(inputs), options.sizes(dim, old, new)
+    equal, message, parting = True, "The models compute the same.", None
+    try:
+        new.verify(old, feeds, dims=dims, rtol=rtol, atol=atol, exact=exact)
+    except VerificationError as error:
+        equal, message, parting = False, str(error), error.first_divergence
+    if as_json:
+        output.show_json(report({"equal": equal, "message": message, "first_divergence": parting}))
+    else:
+        output.say(message)
+    raise Exit(0 if equal else output.DIFFERENT)
+
+
+def json(
+    model: Model,
+    out: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="Default: standard output.")
+    ] = None,
+) -> None:
+    """Write a model's structure as JSON.
+
+    Example: graphedit json model.onnx -o model.json
+    """
+    text = to_json(load(model), out and options.spare(out, model))
+    if out:
+        output.say(f"Saved {out}")
+    else:
+        output.write(text)

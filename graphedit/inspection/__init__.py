@@ -1,0 +1,1 @@
+"""Reports on one model or two: statistics, differences, a comparison and JSON."""

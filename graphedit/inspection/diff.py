@@ -1,0 +1,112 @@
+"""What changed between two models."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, overload
+
+from graphedit.analysis.pairing import as_graph
+from graphedit.core import dump, scopes
+from graphedit.core.load import collector_paused
+from graphedit.display.card import MOST_ROWS, Card, Shown, count
+from graphedit.inspection.alignment import Alignment, align
+from graphedit.inspection.change import Change, change_table
+from graphedit.inspection.differences import changes
+from graphedit.inspection.plain_data import report
+from graphedit.inspection.stats import model_name
+
+if TYPE_CHECKING:
+    from graphedit.graph import Graph, ModelLike
+    from graphedit.node import Node
+    from graphedit.tensor import Tensor
+
+__all__ = ["Change", "Diff", "diff"]
+
+
+class Diff(Shown, Sequence[Change]):
+    """The changes that lead from the graph `before` to the graph `after`. Empty if there are none.
+
+    `nodes`, `tensors` and `scopes` map each handle of `before` to its partner in `after`.
+    """
+
+    def __init__(
+        self, before: Graph, after: Graph, alignment: Alignment, found: Sequence[Change]
+    ) -> None:
+        self.before, self.after = before, after
+        self.nodes: Mapping[Node, Node] = MappingProxyType(alignment.nodes)
+        self.tensors: Mapping[Tensor, Tensor] = MappingProxyType(alignment.tensors)
+        self.scopes: Mapping[Graph, Graph] = MappingProxyType(alignment.scopes)
+        self._alignment, self._changes = alignment, tuple(found)
+        self._names = model_name(before), model_name(after)
+
+    def __len__(self) -> int:
+        return len(self._changes)
+
+    @overload
+    def __getitem__(self, index: int) -> Change: ...
+    @overload
+    def __getitem__(self, index: slice) -> Diff: ...
+    def __getitem__(self, index: int | slice) -> Change | Diff:
+        if isinstance(index, slice):
+            return Diff(self.before, self.after, self._alignment, self._changes[index])
+        return self._changes[index]
+
+    def where(self, fn: Callable[[Change], object]) -> Diff:
+        """The changes for which `fn` is true."""
+        return Diff(self.before, self.after, self._alignment, list(filter(fn, self._changes)))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The changes as plain data."""
+        before, after = self._names
+        listed = [change.to_dict() for change in self]
+        return report({"before": before, "after": after, "same": not self, "changes": listed})
+
+    def _card(self, most: int | None = 2 * MOST_ROWS) -> Card:
+        before, after = self._names
+        files = f"{before} → {after}" if before != after else ""
+        if not self:
+            return Card("No changes", files)
+        tallies: dict[str, Counter[str]] = {}
+        for change in self:
+            tallies.setdefault(change.action, Counter())[change.kind] += 1
+        summary = [
+            (action, ", ".join(_counted(n, kind) for kind, n in kinds.most_common()))
+            for action, kinds in sorted(tallies.items())
+        ]
+        table = change_table(self, len(self), most)
+        return Card(count(len(self), "change"), files, summary * (len(self) > 5), [table])
+
+
+def _counted(number: int, kind: str) -> str:
+    if kind in ("metadata", "property"):
+        return f"{number:,} {'properties' if kind == 'property' and number > 1 else kind}"
+    return count(number, kind)
+
+
+def diff(graph: Graph, other: ModelLike) -> Diff:
+    """The changes that lead from this model to `other`: none if they are the same.
+
+    Nodes are aligned by name and then by structure, and their order does not count. Values are
+    compared a piece at a time. Inner type declarations are left out, as they follow from the rest.
+
+    >>> edited = ge.example()
+    >>> _ = edited.node("Softmax_0").set_attrs(axis=1)
+    >>> (change,) = ge.example().diff(edited)
+    >>> change.action, change.name, str(change.details[0])
+    ('changed', 'Softmax_0', 'attribute axis -1 → 1')
+    """
+    second = as_graph(graph, other)
+    graph._doc.require_open()
+    second._doc.require_open()
+    with collector_paused():
+        if second._doc is graph._doc:
+            second = _twin(second)
+        alignment = align(graph, second)
+        return Diff(graph, second, alignment, changes(alignment))
+
+
+def _twin(scope: Graph) -> Graph:
+    """The same scope in a copy of its model: the two sides must not share a handle."""
+    return scopes.every_scope(dump.copy(scope._doc.main))[scopes.every_scope(scope).index(scope)]
