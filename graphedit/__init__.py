@@ -8,6 +8,7 @@
 from graphedit import passes
 from graphedit.analysis.history import History, Step
 from graphedit.builder import Builder
+from graphedit.display.picture import Picture
 from graphedit.errors import (
     CheckError,
     EditError,
@@ -20,18 +21,29 @@ from graphedit.errors import (
     VerificationWarning,
 )
 from graphedit.examples import example
-from graphedit.graph import Graph, load, new
+from graphedit.graph import Graph, load, merge, new
+from graphedit.inspection.change import Change
+from graphedit.inspection.compare import Comparison
+from graphedit.inspection.diff import Diff
+from graphedit.inspection.stats import Stats
 from graphedit.node import Node
 from graphedit.rewrite.match import Match
 from graphedit.rewrite.rules import Rule, require, rule
 from graphedit.selection import Handles, Selection
 from graphedit.tensor import Tensor
+from graphedit.transforms.cuts import CutPoint, CutPoints
+from graphedit.transforms.split import Pipeline
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Builder",
+    "Change",
     "CheckError",
+    "Comparison",
+    "CutPoint",
+    "CutPoints",
+    "Diff",
     "EditError",
     "Graph",
     "GraphEditError",
@@ -41,16 +53,20 @@ __all__ = [
     "Match",
     "Node",
     "NotFoundError",
+    "Picture",
+    "Pipeline",
     "Rule",
     "RunError",
     "SaveError",
     "Selection",
+    "Stats",
     "Step",
     "Tensor",
     "VerificationError",
     "VerificationWarning",
     "example",
     "load",
+    "merge",
     "new",
     "passes",
     "require",

@@ -27,6 +27,10 @@ class EditError(GraphEditError, ValueError):
     """An edit was refused, and nothing was changed."""
 
 
+class UnknownNameError(NotFoundError, EditError):
+    """An edit named something that the model does not have."""
+
+
 class CheckError(GraphEditError):
     """The model is not valid. `faults` holds one sentence for each fault."""
 

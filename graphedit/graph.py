@@ -16,10 +16,11 @@ from graphedit.chaining import Chainable
 from graphedit.core import dump, header, order, scopes
 from graphedit.core import load as loader
 from graphedit.core.state import ScopeState
-from graphedit.display import views
+from graphedit.display import drawing, views
 from graphedit.display.card import Shown
 from graphedit.edits import files, graphs, transactions
 from graphedit.errors import EditError, LoadError, NotFoundError, suggestion
+from graphedit.inspection import compare, diff, stats, to_json
 from graphedit.node import Node
 from graphedit.rewrite import driver
 from graphedit.runtime import run, sampling
@@ -27,7 +28,9 @@ from graphedit.selection import Handles, Selection
 from graphedit.storage.read import ModelSource, read
 from graphedit.storage.skeleton import Skeleton
 from graphedit.tensor import Tensor
-from graphedit.transforms import inline
+from graphedit.transforms import batch, cuts, extract, inline, prefix, shapes, simplify, split
+from graphedit.transforms import opset as versions
+from graphedit.transforms.merge import merged
 
 if TYPE_CHECKING:
     import networkx
@@ -90,6 +93,11 @@ class Graph(ScopeState, Chainable, Shown):
         """All tensors that this scope defines: inputs, initializers and nodes' outputs."""
         found: Handles[Tensor] = self._cached("tensors", lambda: Handles(scopes.tensors_of(self)))
         return found
+
+    @property
+    def dynamic_tensors(self) -> Handles[Tensor]:
+        """The tensors, bodies included, that have a size that is not a known number."""
+        return Handles(tensor for tensor in shapes.in_order(self) if not tensor.is_static)
 
     @property
     def opset(self) -> int:
@@ -183,6 +191,18 @@ class Graph(ScopeState, Chainable, Shown):
     name_nodes = graphs.name_nodes
     remove_unused_functions = inline.remove_unused_functions
 
+    infer_shapes = shapes.infer_shapes
+    clear_shapes = shapes.clear_shapes
+    fix_dims = shapes.fix_dims
+    set_batch = batch.set_batch
+    convert_opset = versions.convert_opset
+    simplify = simplify.simplify
+
+    extract = extract.extract
+    split = split.split
+    cut_points = cuts.cut_points
+    add_prefix = prefix.add_prefix
+
     matches = driver.matches
     rewrite = driver.rewrite
     apply = driver.apply
@@ -200,6 +220,12 @@ class Graph(ScopeState, Chainable, Shown):
     sample_inputs = run.sample_inputs
     run = run.run
     verify = verify.verify
+
+    stats = stats.stats
+    diff = diff.diff
+    compare = compare.compare
+    to_json = to_json.to_json
+    draw = drawing.draw_graph
 
     _card = views.graph_card
 
@@ -280,3 +306,18 @@ def new(opset: int = header.DEFAULT_OPSET) -> Graph:
             opset_import=[helper.make_opsetid("", opset)],
         )
     )
+
+
+def merge(first: ModelLike, second: ModelLike, connect: Mapping[Any, Any] | None = None) -> Graph:
+    """A new graph in which outputs of `first` feed inputs of `second`.
+
+    `connect` maps those outputs to inputs: `None` joins those of one name, and `{}` none. Inputs
+    of one name and equal constants are shared, and clashes of names and opsets are resolved. The
+    outputs are the first's unconnected ones, then the second's.
+
+    >>> twice = ge.merge(ge.example(), ge.example(), {"y": "x"})
+    >>> twice.inputs.names, twice.outputs.names, len(twice.find("Softmax"))
+    (['x'], ['y'], 2)
+    """
+    with Graph(first) as ours, Graph(second) as theirs:
+        return merged(ours, theirs, connect)

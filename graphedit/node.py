@@ -12,14 +12,14 @@ from graphedit.chaining import Chainable
 from graphedit.core import attributes, build, constants, dump, scopes
 from graphedit.core.scopes import live_node
 from graphedit.core.state import NodeState
-from graphedit.display import views
+from graphedit.display import drawing, views
 from graphedit.display.card import Shown
 from graphedit.edits import nodes
 from graphedit.runtime import evaluate
 from graphedit.selection import Handles, Selection
 from graphedit.storage.skeleton import filled
 from graphedit.storage.wire import text
-from graphedit.transforms import conv, inline
+from graphedit.transforms import conv, inline, layout
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -150,8 +150,11 @@ class Node(NodeState, Chainable, Shown):
     replace_with = nodes.replace_with
     remove = nodes.remove
     to_conv = conv.to_conv
+    to_einsum = layout.to_einsum
+    wrap_transpose = layout.wrap_transpose
     inline = inline.inline
     evaluate = evaluate.evaluate
+    draw = drawing.draw_node
 
     _card = views.node_card
     __repr__ = views.node_text

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypeVar, overload
 
 from graphedit.core import scopes
 from graphedit.core.editing import group
 from graphedit.core.load import collector_paused
-from graphedit.display import views
+from graphedit.display import drawing, views
 from graphedit.display.card import Shown
 from graphedit.errors import NotFoundError, listing
 
@@ -75,6 +75,7 @@ class Selection(Handles["Node"]):
 
     _graph: Graph
     _card = views.nodes_card
+    draw = drawing.draw_selection
 
     def __new__(cls, nodes: Iterable[Node], graph: Graph) -> Self:
         selection = super().__new__(cls, nodes)
@@ -146,3 +147,13 @@ class Selection(Handles["Node"]):
     def to_conv(self, *, adapt: bool = True) -> Selection:
         """`Node.to_conv` on each."""
         return self._apply("to_conv", adapt=adapt)
+
+    def to_einsum(self, equation: str | None = None) -> Selection:
+        """`Node.to_einsum` on each."""
+        return self._apply("to_einsum", equation)
+
+    def wrap_transpose(
+        self, before: Sequence[int], after: Sequence[int] | None = None
+    ) -> Selection:
+        """`Node.wrap_transpose` on each."""
+        return self._apply("wrap_transpose", before, after)

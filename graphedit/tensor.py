@@ -19,6 +19,7 @@ from graphedit.display.card import Shown
 from graphedit.edits import tensors
 from graphedit.selection import Selection
 from graphedit.storage import arrays
+from graphedit.transforms import layout, shapes
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -105,6 +106,9 @@ class Tensor(TensorState, Chainable, Arithmetic, Shown):
     map_value = tensors.map_value
     set_type = tensors.set_type
     remove = tensors.remove
+    fix_shape = shapes.fix_shape
+    slices = layout.slices
+    relayout = layout.relayout
 
     _card = views.tensor_card
     __repr__ = views.tensor_text

@@ -125,3 +125,10 @@ def chain(count, op_types=("Relu", "Neg", "Identity", "Tanh")):
     return onnx.helper.make_model(
         onnx.helper.make_graph(nodes, "chain", *ends), opset_imports=imports, ir_version=8
     )
+
+
+CALL_IN_IF = """(float[N,4] x, bool c) => (float[N,1] y) {
+    a = Relu(x)
+    y = If(c) <then_branch = t () => (float[N,1] u) { u = my.Mean(a) },
+               else_branch = e () => (float[N,1] v) { v = ReduceMax<axes = [1]>(a) }> }
+<domain: "my", opset_import: ["": 17]> Mean (p) => (q) { q = ReduceMean<axes = [1]>(p) }"""

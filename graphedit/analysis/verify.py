@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
 
+class RandomModelError(VerificationError):
+    pass
+
+
 def verify(
     graph: Graph,
     reference: ModelLike,
@@ -102,7 +106,7 @@ def chance_error(pair: Pair, expected: Session, feeds: Feeds) -> VerificationErr
     first, second = (list(expected.run(pair.for_reference(feeds)).values()) for _ in range(2))
     if not deviation(first, second, Tolerance()).problem:
         return None
-    return VerificationError(
+    return RandomModelError(
         "The model is random: two runs of the reference differ, because of "
         f"{scopes.labels(random)}. So the outputs say nothing about the edit. Pass feeds that "
         "switch the noise off, or replace those nodes in both models."

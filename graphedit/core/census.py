@@ -40,3 +40,8 @@ def storage_of(tensor: Tensor) -> str:
         return "sparse"
     place = "Constant node" if tensor._weight is None else "initializer"
     return f"external {place}" if proto.data_location == TensorProto.EXTERNAL else place
+
+
+def bytes_in(scope: Graph) -> int:
+    """Of the weights in a scope and its bodies."""
+    return sum(map(byte_size, weights(scopes.all_scopes(scope)).values()))

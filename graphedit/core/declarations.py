@@ -96,12 +96,17 @@ def restate(tensor: Tensor, change: Callable[[Declaration], Declaration]) -> Non
         primitives.set_info(tensor, change(tensor._info))
 
 
-def declare(tensor: Tensor, fact: Fact, *, forced: bool = False) -> None:
+def declare(tensor: Tensor, fact: Fact, *, forced: bool = False, keep_quiet: bool = False) -> None:
     """State the tensor's type wherever it is declared, or else in `value_info`."""
     basis = inference.basis(tensor)
     if not inference.declarations(tensor):
         primitives.set_info(tensor, AUTOMATIC)
-    restate(tensor, lambda old: Declaration(with_type(old.proto, fact), basis, forced))
+    restate(
+        tensor,
+        lambda old: Declaration(
+            with_type(old.proto, fact), basis, forced, keep_quiet and old.quiet
+        ),
+    )
 
 
 def stating(fact: Fact) -> Declaration:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -208,3 +208,30 @@ def _describe_other(proto: TypeProto) -> str:
     if kind in ("sequence_type", "optional_type"):
         return f"{kind.removesuffix('_type')}({describe(from_type(inner.elem_type))})"
     return kind.removesuffix("_type")
+
+
+def _shapes_in(proto: TypeProto) -> list[TensorShapeProto]:
+    kind = proto.WhichOneof("value")
+    if kind in ("tensor_type", "sparse_tensor_type"):
+        return [getattr(proto, kind).shape]
+    if kind in ("sequence_type", "optional_type"):
+        return _shapes_in(getattr(proto, kind).elem_type)
+    return _shapes_in(proto.map_type.value_type) if kind == "map_type" else []
+
+
+def symbols(fact: Fact) -> list[str]:
+    """Those of a sequence's items too."""
+    inner = [
+        read_dim(dim) for shape in _shapes_in(TypeProto.FromString(fact.other)) for dim in shape.dim
+    ]
+    return [dim for dim in (*(fact.shape or ()), *inner) if isinstance(dim, str)]
+
+
+def map_dims(fact: Fact, change: Callable[[Dim], Dim]) -> Fact:
+    if not fact.other:
+        return Fact(fact.elem, fact.dims and tuple(map(change, fact.dims)), blind=fact.blind)
+    proto = TypeProto.FromString(fact.other)
+    for shape in _shapes_in(proto):
+        for dim in shape.dim:
+            dim.CopyFrom(to_type(0, (change(read_dim(dim)),)).tensor_type.shape.dim[0])
+    return Fact(other=proto.SerializeToString())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from graphedit.core import scopes
@@ -67,7 +67,9 @@ def must_move(source: Node, target: Node) -> list[Node] | None:
     return sorted((node for node in found if node._key > target._key), key=lambda n: n._key)
 
 
-def sort(nodes: Sequence[Node]) -> tuple[list[Node], list[Node]]:
+def sort(
+    nodes: Sequence[Node], producers: Callable[[Node], list[Node]] = producers
+) -> tuple[list[Node], list[Node]]:
     """The nodes with each one's producers pulled ahead of it, and a node of every cycle."""
     ordered: list[Node] = []
     cyclic: dict[Node, None] = {}

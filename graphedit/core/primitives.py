@@ -12,7 +12,7 @@ from graphedit.core import order, scopes
 from graphedit.core.state import Declaration, Document, Port, blank_tensor
 
 if TYPE_CHECKING:
-    from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
+    from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
     from graphedit.core.state import Bodies, Slots
     from graphedit.graph import Graph
@@ -299,3 +299,11 @@ def mark_edited(doc: Document) -> None:
 def nodes_added_since(doc: Document, mark: int) -> list[Node]:
     records = doc.journal.records[mark:]
     return [node for setter, node, old, _ in records if setter is put_node and old is None]
+
+
+def _put_loaded_infos(scope: Graph, infos: list[tuple[Tensor | None, ValueInfoProto]]) -> None:
+    scope._loaded_infos = infos
+
+
+def set_loaded_infos(scope: Graph, infos: list[tuple[Tensor | None, ValueInfoProto]]) -> None:
+    scope._doc.journal.do(_put_loaded_infos, scope, scope._loaded_infos, infos)

@@ -14,6 +14,10 @@ OFFICIAL_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview.training")
 RANDOM = frozenset(
     "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
 )
+BROADCASTING = frozenset(
+    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less
+    LessOrEqual Max Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor""".split()
+)
 # Inputs that were attributes of another name in earlier opsets.
 FORMER_NAMES = {("Pad", "constant_value"): "value", ("TopK", "K"): "k"}
 _SINGLE = defs.OpSchema.FormalParameterOption.Single

@@ -286,3 +286,16 @@ def named_bodies(node: Node) -> dict[str, Graph]:
         for name, group in (node._bodies or {}).items()
         for index, body in enumerate(group)
     }
+
+
+def ancestors(tensors: Iterable[Tensor]) -> set[Tensor]:
+    """These tensors, and all that they are computed from."""
+    pending = list(tensors)
+    found = set(pending)
+    while pending:
+        node = pending.pop()._producer
+        for tensor in reads(node) if node is not None else ():
+            if tensor not in found:
+                found.add(tensor)
+                pending.append(tensor)
+    return found

@@ -1,0 +1,158 @@
+"""Small layout edits for accelerator targets."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphedit.core import build, scopes
+from graphedit.core.schemas import BROADCASTING
+from graphedit.edits import nodes, tensors
+from graphedit.errors import EditError
+
+if TYPE_CHECKING:
+    from graphedit.node import Node
+    from graphedit.tensor import Tensor
+
+
+def _rank(tensor: Tensor | None) -> int | None:
+    return None if tensor is None or tensor.shape is None else len(tensor.shape)
+
+
+def _matmul_equation(node: Node) -> str:
+    left, right = map(_rank, node._inputs)
+    if left is None and right in (1, 2):
+        return "...j,j->..." if right == 1 else "...j,jk->...k"
+    if not left or not right:
+        raise EditError(
+            f"The ranks at {scopes.label(node)} are unknown. Give the equation, or use set_type()."
+        )
+    if left == right > 2:
+        return "...ij,...jk->...ik"
+    batch = "abcdefghlmnopqrstuvwxyz"[: max(left, right, 2) - 2]
+    rows, columns = "i" * (left > 1), "k" * (right > 1)
+    own = [batch[len(batch) - max(rank - 2, 0) :] for rank in (left, right)]
+    return f"{own[0]}{rows}j,{own[1]}j{columns}->{batch}{rows}{columns}"
+
+
+def to_einsum(node: Node, equation: str | None = None) -> Node:
+    """Turn a MatMul into an Einsum, and return that. The equation defaults to the MatMul's own.
+
+    >>> ge.example().node("MatMul_3").to_einsum().attrs["equation"]
+    'aij,jk->aik'
+    """
+    with nodes.editing(node, "to_einsum"):
+        if not scopes.is_op(node, "MatMul") or build.violation(node):
+            raise EditError(f"{scopes.label(node)} is not a MatMul. Use replace('Einsum', ...).")
+        equation = _matmul_equation(node) if equation is None else equation
+        term = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
+        found = re.fullmatch(rf"({term}),({term})(?:->({term}))?", str(equation).replace(" ", ""))
+        if found is None or not set(found[3] or "") <= set(found[1] + found[2]):
+            raise EditError(f"{equation!r} is no equation of two inputs, as 'ij,jk->ik' is.")
+        return node.replace("Einsum", equation=equation)
+
+
+def _permutation(node: Node, perm: Sequence[int]) -> list[int]:
+    if sorted(perm) != list(range(len(perm))):
+        raise EditError(
+            f"{list(perm)} cannot wrap {scopes.label(node)}: it must name each axis once, from 0."
+        )
+    return list(perm)
+
+
+def wrap_transpose(node: Node, before: Sequence[int], after: Sequence[int] | None = None) -> Node:
+    """Transpose the node's input by `before`, and its output by `after`, by default the inverse.
+
+    For Concat and operators that broadcast, the other inputs are transposed too, constants as a
+    copy. Attributes stay as they are. Returns the node.
+
+    >>> ge.example().node("Softmax_0").wrap_transpose([0, 2, 1]).set_attrs(axis=1).producers.names
+    ['Transpose']
+    """
+    with nodes.editing(node, "wrap_transpose"):
+        before = _permutation(node, before)
+        after = np.argsort(before).tolist() if after is None else _permutation(node, after)
+        rank = len(before)
+        is_symmetric = scopes.is_op(node, "Concat", *BROADCASTING)
+        ranks = list(map(_rank, node._inputs if is_symmetric else node._inputs[:1]))
+        if not ranks or (None not in ranks and max(r or 0 for r in ranks) != rank):
+            raise EditError(
+                f"{before} has {rank} axes, which is not the rank of the input of {scopes.label(node)}."
+            )
+        for index, own in enumerate(ranks):
+            if own and is_symmetric and node.inputs[index].is_constant:
+                value = node.inputs[index].value
+                node.set_input(
+                    index, value.reshape((1,) * (rank - own) + value.shape).transpose(before)
+                )
+            elif own != 0:
+                if own is not None and own < rank:
+                    node.insert_before("Unsqueeze", index=index, axes=list(range(rank - own)))
+                node.insert_before("Transpose", index=index, perm=before)
+        node.insert_after("Transpose", perm=after)
+    return node
+
+
+def slices(tensor: Tensor, axis: int, count: int, size: int | None = None) -> list[Tensor]:
+    """Cut `count` consecutive Slices along an axis: of `size` each, or else sharing it evenly.
+
+    >>> g = ge.example()
+    >>> t = g.tensor("y").insert(lambda t: g.op.Concat(*t.slices(-1, 2)[::-1], axis=-1))
+    """
+    with tensors.editing(tensor, "slices"):
+        shape, name = tensor.shape, tensor._name
+        if shape is not None and not -len(shape) <= axis < len(shape):
+            raise EditError(f"Tensor {name!r} has {len(shape)} axes, so there is no axis {axis}.")
+        length = shape[axis] if shape else None
+        if count < 1 or (size is not None and size < 1):
+            raise EditError(f"Cannot cut {count} slices of size {size}. Give counts above 0.")
+        about = f"Axis {axis} of {name!r} has size {length}"
+        if size is None and not (isinstance(length, int) and length % count == 0):
+            raise EditError(f"{about}, which may not divide into {count} equal slices. Pass size=.")
+        size = size or int(length or 0) // count
+        if isinstance(length, int) and size * (count - 1) >= length:
+            raise EditError(f"{about}, too little for {count} slices of {size}. Ask for fewer.")
+        scope, axes = build.home_scope(tensor._graph), [axis % len(shape) if shape else axis]
+        return [
+            build.emit(
+                scope,
+                f"{name}/Slice_{i}",
+                "Slice",
+                tensor,
+                starts=[i * size],
+                ends=[(i + 1) * size],
+                axes=axes,
+            )
+            for i in range(count)
+        ]
+
+
+def relayout(tensor: Tensor, source: str, target: str) -> Tensor:
+    """Reorder a constant's axes by letter, for all its users.
+
+    New letters are axes of size 1, and the axes of dropped letters must be.
+
+    >>> ge.example().tensor("w_up").relayout("ck", "kchw").shape
+    (32, 16, 1, 1)
+    """
+    with tensors.editing(tensor, "relayout"):
+        value, name = tensor.value, tensor._name
+        sizes = dict(zip(source, value.shape, strict=False))
+        if not len(set(source)) == len(source) == value.ndim or len(set(target)) < len(target):
+            raise EditError(
+                f"Tensor {name!r} has shape {list(value.shape)}, so {source!r} to {target!r} "
+                "does not fit. Give one letter for each axis, and none twice."
+            )
+        dropped = [letter for letter in source if letter not in target]
+        for letter in dropped:
+            if sizes[letter] != 1:
+                raise EditError(
+                    f"Axis {letter!r} of {name!r} has size {sizes[letter]}, so it must be in {target!r}."
+                )
+        moved = value.transpose(
+            [source.index(letter) for letter in (*target, *dropped) if letter in sizes]
+        )
+        return tensor.set_value(moved.reshape([sizes.get(letter, 1) for letter in target]))

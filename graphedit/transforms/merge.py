@@ -1,0 +1,217 @@
+"""Joining two models."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from onnx import FunctionProto, GraphProto, ModelProto
+
+from graphedit.core import (
+    census,
+    constants,
+    declarations,
+    dump,
+    facts,
+    header,
+    inference,
+    order,
+    primitives,
+    schemas,
+    scopes,
+    wiring,
+)
+from graphedit.core.editing import edit
+from graphedit.core.facts import Dim, Fact
+from graphedit.core.graft import Graft
+from graphedit.core.load import load_function, load_like
+from graphedit.core.state import Declaration, Port
+from graphedit.errors import EditError, UnknownNameError, listing
+from graphedit.storage import arrays, wire
+from graphedit.transforms.shapes import resize
+
+if TYPE_CHECKING:
+    from graphedit.graph import Graph
+    from graphedit.tensor import Tensor
+
+
+def merged(first: Graph, second: Graph, connect: Mapping[Any, Any] | None) -> Graph:
+    """Both graphs are private copies, and are used up."""
+    with edit(first, "merge"), edit(second, "merge"):
+        _agree_on_versions(first, second)
+        links = _links(first, second, connect)
+        connected, own = set(links.values()), _fed(first)
+        links |= {
+            t: own[name] for name, t in _fed(second).items() if t not in links and name in own
+        }
+        _agree_on_types(second, links, connected)
+        model = dump.model_proto(second)
+        _add_functions(first, model)
+        known = {theirs._name: ours for theirs, ours in links.items()} | _equal_constants(
+            first, second
+        )
+        primitives.set_ports(
+            first, outputs=tuple(p for p in first._outputs if p.tensor not in connected)
+        )
+        _make_room(
+            first, [t._name for t, _ in (*second._inputs, *second._outputs) if t._name not in known]
+        )
+        graft = _add_graph(first, model.graph, known)
+        for key, value in second.metadata.items():
+            while first.metadata.get(key, value) != value:
+                key += "_2"
+            first.metadata[key] = value
+    result = dump.model_proto(first)
+    _add_annotations(result.graph, model.graph, graft)
+    external = first._doc.original.external or second._doc.original.external
+    return load_like(
+        first, replace(first._doc.original.with_model(result), external=external, path=None)
+    )
+
+
+def _fed(graph: Graph) -> dict[str, Tensor]:
+    return {t._name: t for t, _ in graph._inputs if t._alive and t.is_input}
+
+
+def _agree_on_versions(first: Graph, second: Graph) -> None:
+    both = first, second
+    older, newer = sorted(both, key=lambda graph: graph.opset)
+    if 0 < older.opset < newer.opset:
+        try:
+            older.convert_opset(newer.opset)
+        except EditError:
+            newer.convert_opset(older.opset)
+    ir_version = max(4, first.ir_version, second.ir_version)
+    for graph in both:
+        header.set_ir_version(graph, ir_version)
+    for domain, theirs in second.opsets.items():
+        version = max(theirs, first.opsets.get(domain, 0))
+        for node in (n for graph in both for n in order.walk(graph) if n.domain == domain):
+            if constants.schema_of(node) is not schemas.lookup(node._op_type, version, domain):
+                raise EditError(
+                    f"The models import different versions of {domain!r}, and {scopes.label(node)} "
+                    f"is another operator in version {version}. Export both with one version."
+                )
+        header.set_opset(first, domain, version)
+
+
+def _links(first: Graph, second: Graph, connect: Mapping[Any, Any] | None) -> dict[Tensor, Tensor]:
+    """For inputs of the second, the outputs of the first that feed them."""
+    outputs, inputs = {tensor._name: tensor for tensor in first.outputs}, _fed(second)
+    if connect is None:
+        return {tensor: outputs[name] for name, tensor in inputs.items() if name in outputs}
+
+    def pick(given: Any, among: dict[str, Tensor], role: str) -> Tensor:
+        name = getattr(getattr(given, "output", given), "name", given)
+        if name not in among:
+            raise UnknownNameError(
+                f"{name!r} is not an {role} model, which has {listing(among, 20)}."
+            )
+        return among[name]
+
+    links: dict[Tensor, Tensor] = {}
+    for source, targets in connect.items():
+        for target in targets if isinstance(targets, list | tuple) else [targets]:
+            tensor = pick(target, inputs, "input of the second")
+            if tensor in links:
+                raise EditError(f"Input {tensor._name!r} is connected twice. Give it one source.")
+            links[tensor] = pick(source, outputs, "output of the first")
+    return links
+
+
+def _agree_on_types(second: Graph, links: dict[Tensor, Tensor], connected: set[Tensor]) -> None:
+    sizes: dict[str, Dim] = {}
+    types: dict[Tensor, Fact] = {}
+    for theirs, ours in links.items():
+        given, wanted = declarations.shown(ours), declarations.shown(theirs)
+        if facts.conflict(given, wanted):
+            kind = "Output" if ours in connected else "Input"
+            raise EditError(
+                f"{kind} {ours._name!r} of the first model is {facts.describe(given)}, and input "
+                f"{theirs._name!r} of the second is {facts.describe(wanted)}. Put a Cast or a "
+                "Reshape on one of them first."
+            )
+        types[theirs] = agreed = facts.refine(given, wanted)
+        pairs = zip(wanted.shape or (), agreed.shape or (), strict=False)
+        sizes.update(
+            (old, new) for old, new in pairs if isinstance(old, str) and new not in (None, old)
+        )
+        if ours._input is not None and agreed.type != given.type:
+            declarations.declare(ours, agreed)
+    if sizes:
+        resize(second, sizes, types)
+
+
+def _add_functions(first: Graph, model: ModelProto) -> None:
+    """A function whose name is taken by another is renamed, and so, in turn, are its callers."""
+    ours = {key: dump.function_proto(function) for key, function in first.functions.items()}
+
+    def key_of(function: FunctionProto) -> tuple[str, str, str]:
+        return scopes.plain_domain(function.domain), function.name, function.overload
+
+    while clash := next((f for f in model.functions if ours.get(key_of(f), f) != f), None):
+        old, taken = key_of(clash), {*ours, *map(key_of, model.functions)}
+        while key_of(clash) in taken:
+            clash.name += "_2"
+        for node in wire.messages_in(model, "NodeProto"):
+            if (scopes.plain_domain(node.domain), node.op_type, node.overload) == old:
+                node.op_type = clash.name
+    added = [load_function(first, f) for f in model.functions if key_of(f) not in ours]
+    primitives.set_functions(first._doc, (*first._doc.functions, *added))
+
+
+def _equal_constants(first: Graph, second: Graph) -> dict[str, Tensor]:
+    """By their names in the second model. Only those of equal shape are read."""
+    ours, theirs = (
+        {t: p for t, p in census.weights([g]).items() if t.is_constant and not t._exports}
+        for g in (first, second)
+    )
+    shapes = {tuple(p.dims) for p in ours.values()} & {tuple(p.dims) for p in theirs.values()}
+    candidates: dict[bytes, list[Tensor]] = {}
+    for tensor, proto in ours.items():
+        if tuple(proto.dims) in shapes:
+            candidates.setdefault(arrays.fingerprint(proto), []).append(tensor)
+    found = {}
+    for tensor, proto in theirs.items():
+        alike = candidates.get(arrays.fingerprint(proto), []) if tuple(proto.dims) in shapes else []
+        if twin := next((t for t in alike if arrays.same_values(ours[t], proto)), None):
+            found[tensor._name] = twin
+    return found
+
+
+def _make_room(first: Graph, names: list[str]) -> None:
+    """The second model's inputs and outputs have more right to their names than inner tensors."""
+    for name in names:
+        for rival in sorted(scopes.rivals(first, name), key=lambda tensor: tensor._serial):
+            if rival._graph is not first or not (rival._input or rival._exports):
+                wiring.give_fresh_name(rival)
+
+
+def _add_graph(first: Graph, proto: GraphProto, known: dict[str, Tensor]) -> Graft:
+    graft = Graft(first, known)
+    inputs = [
+        Port(graft.define(i.name), Declaration(i, None)) for i in proto.input if i.name not in known
+    ]
+    primitives.set_ports(first, inputs=(*first._inputs, *inputs))
+    rest = wire.clone(proto, "node", "initializer", "sparse_initializer")
+    rest.node.extend(n for n in proto.node if n.op_type != "Constant" or n.output[0] not in known)
+    rest.initializer.extend(t for t in proto.initializer if t.name not in known)
+    rest.sparse_initializer.extend(
+        t for t in proto.sparse_initializer if t.values.name not in known
+    )
+    ports = {port.tensor: port for port in first._outputs}
+    for tensor, info in zip(graft.contents(rest), proto.output, strict=True):
+        ports.setdefault(tensor, Port(tensor, Declaration(info, inference.basis(tensor))))
+    primitives.set_ports(first, outputs=tuple(ports.values()))
+    return graft
+
+
+def _add_annotations(result: GraphProto, added: GraphProto, graft: Graft) -> None:
+    for note in added.quantization_annotation:
+        fields: list[tuple[Any, str]] = [(e, "value") for e in note.quant_parameter_tensor_names]
+        for holder, name in [(note, "tensor_name"), *fields]:
+            if (tensor := graft.known.get(getattr(holder, name))) is not None:
+                wire.set_text(holder, name, tensor._name)
+        if note not in result.quantization_annotation:
+            result.quantization_annotation.append(note)

@@ -1,0 +1,114 @@
+"""onnxsim, with its result checked and merged into the open graph."""
+
+from __future__ import annotations
+
+import io
+import tempfile
+import warnings
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onnx import ModelProto
+
+from graphedit.analysis.pairing import ManyFeeds
+from graphedit.analysis.verify import RandomModelError
+from graphedit.core import constants, dump, header, order, scopes
+from graphedit.core.editing import edit
+from graphedit.core.reconcile import reconcile
+from graphedit.edits.files import require_model
+from graphedit.errors import EditError, RunError, VerificationError, VerificationWarning
+from graphedit.progress import progress
+from graphedit.runtime.session import THROUGH_FILES
+from graphedit.storage.read import read
+from graphedit.storage.skeleton import Skeleton
+from graphedit.storage.write import write
+
+if TYPE_CHECKING:
+    from graphedit.graph import Graph
+
+# Gemm folds the batch into the rows, which undoes the layout that accelerators want.
+_KEEP_MATMULS = ["fuse_matmul_add_bias_into_gemm", "fuse_matmul_add_bias_into_gemm_batched"]
+
+
+def simplify(graph: Graph, *, feeds: ManyFeeds = None, **options: Any) -> Graph:
+    """Run onnxsim with these `options`, and compare the outputs as `verify` does.
+
+    If they differ, it raises `VerificationError` and the graph stays as it was. If the model
+    cannot run, it gives a `VerificationWarning`. MatMuls stay MatMuls unless you pass
+    `skipped_optimizers` yourself. Handles of what survives stay valid.
+
+    >>> g = ge.example()
+    >>> _ = g.node("Relu_0").insert_after("Identity")
+    >>> len(g.simplify().find("Identity"))
+    0
+    """
+    with edit(require_model(graph, "simplify()"), "simplify"):
+        if any(scope._tangled for scope in scopes.every_scope(graph)):
+            raise EditError("The model has a cycle, so it cannot be simplified. See check().")
+        for name, shape in (options.pop("overwrite_input_shapes", None) or {}).items():
+            graph.tensor(name).set_type(shape=shape)
+        graph.remove_outputs(options.pop("unused_output", None) or ())
+        with dump.copy(graph) as reference:
+            overridable = any(constants.is_overridable(port.tensor) for port in graph._inputs)
+            defaults = {
+                "skipped_optimizers": _KEEP_MATMULS,
+                "mutable_initializer": overridable,
+                "certify": False,
+            }
+            skeleton, model = _simplified(dump.skeleton(graph), defaults | options)
+            graph._doc.blobs += skeleton.blobs
+            reconcile(graph, model.graph)
+            used = {node.domain for node in order.walk(graph)}
+            for entry in model.opset_import:
+                if (domain := scopes.plain_domain(entry.domain)) in used:
+                    header.set_opset(graph, domain, entry.version)
+            _confirm(graph, reference, feeds)
+    return graph
+
+
+def _simplified(skeleton: Skeleton, options: dict[str, Any]) -> tuple[Skeleton, ModelProto]:
+    import onnxsim
+
+    with tempfile.TemporaryDirectory(prefix="graphedit-", ignore_cleanup_errors=True) as folder:
+        source: ModelProto | str
+        target = Path(folder, "simplified.onnx")
+        if skeleton.size > THROUGH_FILES:
+            source = str(Path(folder, "model.onnx"))
+            write(skeleton, source, external=True)
+            options = {**options, "output_path": str(target)}
+        else:
+            source = ModelProto.FromString(skeleton.to_bytes())
+        try:
+            with progress("Simplifying"), redirect_stdout(io.StringIO()):
+                model, _ = onnxsim.simplify(source, **options)
+        except Exception as error:  # onnxsim passes on the errors of all that it calls.
+            cause = " ".join(str(error).split())[:500]
+            raise EditError(
+                f"onnxsim failed: {cause}. check() lists the model's faults."
+            ) from error
+        result, parsed = read(target if target.exists() else model)
+    for blob in result.blobs:
+        blob.location = None  # To be laid out like any weight that an edit made.
+    return result, parsed
+
+
+def _confirm(graph: Graph, reference: Graph, feeds: ManyFeeds) -> None:
+    try:
+        graph.verify(reference, feeds)
+        return
+    except RandomModelError as error:
+        cause: Exception = error
+    except VerificationError as error:
+        message = f"onnxsim changed the results, so nothing was simplified. {error}"
+        raise VerificationError(message, error.first_divergence) from None
+    except RunError as error:
+        try:
+            reference.verify(reference, feeds)
+        except RunError:
+            cause = error
+        else:
+            message = f"onnxsim broke the model, so nothing was simplified. {error}"
+            raise VerificationError(message) from None
+    message = f"The simplified model could not be compared with the original. {cause}"
+    warnings.warn(message, VerificationWarning, stacklevel=3)
