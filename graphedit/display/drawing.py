@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 from graphedit.core import order, scopes
 from graphedit.display.card import count, plain
-from graphedit.display.outline import Group, opened, outline
-from graphedit.display.picture import Picture, graphviz
+from graphedit.display.layout import graphviz
+from graphedit.display.outline import Group, opened, outline, pieces
+from graphedit.display.picture import Picture
 from graphedit.display.scene import Scene, is_inlined
 from graphedit.display.sketch import Sketch
 from graphedit.errors import EditError, NotFoundError, suggestion
@@ -53,20 +54,23 @@ def _at(root: Group, scope: str) -> Group:
     return Group("scope", scope, list(found))
 
 
-def _picture(root: Group, limit: int | None, whole: Graph | None, scope: str | None) -> Picture:
-    sketch = Sketch()
-    scene = Scene(sketch, whole=whole)
-    scene.draw(root, opened(root, limit))
-    if scene.pieces() > 3:
-        sketch.tile()
-    summary = count(len(root.nodes), "node") + f" in {plain(scope)}" * bool(scope)
-    if not scene.folded:
-        return sketch.picture(summary, "" if root.nodes else "No nodes.")
-    largest = max(scene.folded, key=lambda group: len(group.nodes))
-    return sketch.picture(
-        f"{summary}, with {count(len(scene.folded), 'group')} folded",
-        f"Open a box with draw({largest.path!r}). Counts leave out Constant nodes.",
-    )
+def _picture(
+    root: Group, panels: list[Group], limit: int | None, whole: Graph | None = None
+) -> Picture:
+    sketch, unfolded = Sketch(), opened(root, limit)
+    folded: list[Group] = []
+    for panel in panels:
+        scene = Scene(sketch, whole=whole)
+        scene.draw(panel, unfolded)
+        folded += scene.folded
+        sketch.next_panel()
+    summary = count(len(root.nodes), "node") + f" in {plain(root.path)}" * bool(root.path)
+    caption = "" if root.nodes else "No nodes."
+    if folded:
+        largest = max(folded, key=lambda group: len(group.nodes))
+        summary += f", with {count(len(folded), 'group')} folded"
+        caption = f"Open a box with draw({largest.path!r}). Counts leave out Constant nodes."
+    return sketch.picture(summary, caption, columns=3)
 
 
 def draw_graph(graph: Graph, scope: str | None = None, *, limit: int | None = LIMIT) -> Picture:
@@ -76,17 +80,17 @@ def draw_graph(graph: Graph, scope: str | None = None, *, limit: int | None = LI
     parts. Give a box's title as `scope` to open it: `"/encoder/layer.0"`, say, or `"#2"`.
     `limit=None` folds nothing, which is slow for thousands of nodes.
 
-    >>> from graphedit.display.drawing import draw_graph
     >>> g = ge.example()
     >>> _ = g.find("MatMul").rename(lambda node: f"/products/{node.name}")
-    >>> draw_graph(g, "/products")
+    >>> g.draw("/products")
     <Picture of 8 nodes in /products>
     """
     prepare(limit, graph)
     root = outline(_drawn(order.walk(graph)), graph)
     if scope is None or not scope.strip("/"):
-        return _picture(root, limit, graph, None)
-    return _picture(_at(root, scope), limit, None, scope)
+        return _picture(root, [root], limit, graph)
+    root = _at(root, scope)
+    return _picture(root, [root], limit)
 
 
 def draw_selection(
@@ -94,8 +98,7 @@ def draw_selection(
 ) -> Picture:
     """A picture of these nodes and their bodies, which folds as `Graph.draw` does.
 
-    >>> from graphedit.display.drawing import draw_selection
-    >>> draw_selection(ge.example().nodes[-5:])
+    >>> ge.example().nodes[-5:].draw()
     <Picture of 5 nodes>
     """
     prepare(limit, selection._graph)
@@ -103,8 +106,11 @@ def draw_selection(
     read = {tensor._producer for node in chosen for tensor in scopes.reads(node)}
     nodes = [node for node in chosen if node not in read or not is_inlined(node)]
     nodes += [inner for node in chosen for inner in _inside(node)]
-    root = outline(nodes, common_scope(nodes, selection._graph))
-    return _picture(_at(root, scope) if scope else root, limit, None, scope)
+    # Scattered nodes would each sit in frames of their own, so scopes serve only to fold.
+    flat = not scope and (limit is None or len(nodes) <= limit)
+    root = outline(nodes, common_scope(nodes, selection._graph), flat=flat)
+    root = _at(root, scope) if scope else root
+    return _picture(root, pieces(root), limit)
 
 
 def common_scope(nodes: Iterable[Node], default: Graph) -> Graph:
@@ -132,8 +138,7 @@ def draw_node(node: Node, depth: int = 2, *, limit: int | None = LIMIT) -> Pictu
 
     Of more than `limit` nodes, the nearest are shown.
 
-    >>> from graphedit.display.drawing import draw_node
-    >>> draw_node(ge.example().node("Relu_0"), depth=1)
+    >>> ge.example().node("Relu_0").draw(depth=1)
     <Picture of 3 nodes around Relu_0>
     """
     prepare(limit, scopes.live_node(node)._graph)

@@ -49,13 +49,14 @@ def _nodes(item: Item) -> list[Node]:
 
 
 def _name_scopes(nodes: Sequence[Node]) -> dict[Node, tuple[str, ...]]:
-    """The prefixes of each name. A node with none, such as `Cast_7`, goes with its readers."""
+    """The prefixes of each name. A stray with none, such as `Cast_7`, goes with its readers."""
+    mostly_scoped = 2 * sum("/" in node._name for node in nodes) > len(nodes)
     found: dict[Node, tuple[str, ...]] = {}
     for node in reversed(nodes):
         name = node._name
         ends = [i for i in range(1, len(name)) if name[i] == "/" != name[i - 1]]
         found[node] = tuple(name[:end] for end in ends[:16])
-        if "/" not in name:
+        if mostly_scoped and "/" not in name:
             readers = (n for t in scopes.present(node._outputs) for n in scopes.dependents(t))
             levels = zip(*(found[n] for n in readers if n in found), strict=False)
             found[node] = tuple(level[0] for level in levels if len(set(level)) == 1)
@@ -133,6 +134,20 @@ def _cut(members: list[Item]) -> list[list[Item]]:
         for even in (len(members) * part // parts for part in range(1, parts))
     ]
     return [members[start:end] for start, end in pairwise([0, *cuts, len(members)])]
+
+
+def pieces(root: Group) -> list[Group]:
+    """The root's members, in sets that no tensor joins."""
+    import networkx
+
+    place = {node: index for index, member in enumerate(root.members) for node in _nodes(member)}
+    joined: networkx.Graph[int] = networkx.Graph()
+    joined.add_nodes_from(place.values())
+    for node, index in place.items():
+        near = [node._graph._owner, *(tensor._producer for tensor in scopes.reads(node))]
+        joined.add_edges_from((index, place[other]) for other in near if other in place)
+    found = sorted(map(sorted, networkx.connected_components(joined)))
+    return [Group("scope", root.path, [root.members[i] for i in piece]) for piece in found]
 
 
 def opened(root: Group, limit: int | None) -> set[Group]:

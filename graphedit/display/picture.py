@@ -1,77 +1,34 @@
-"""A finished drawing, and the one place that calls Graphviz."""
+"""A finished drawing."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Mapping
-from functools import cache
 from html import escape
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from graphedit.errors import GraphEditError, SaveError
+from graphedit.display.layout import render
+from graphedit.errors import SaveError
 
 _PNG_DPI = 144
 # Cairo makes no bitmap with a side over 32,767 pixels, and the area bounds the memory.
 _PNG_SIDE, _PNG_AREA = 32_000, 64_000_000
 
 
-def graphviz() -> Any:
-    """The pygraphviz module, or an error that says how to get it."""
-    try:
-        import pygraphviz
-    except ImportError as error:
-        raise GraphEditError(
-            "Drawing needs pygraphviz. Install it with: pip install 'graphedit[draw]'"
-        ) from error
-    return pygraphviz
-
-
-@cache
-def _load_fonts() -> None:
-    """The wheel's Fontconfig complains on stderr, once, about a newer system's settings."""
-    sample = graphviz().AGraph(string="digraph { a }")
-    try:
-        kept = os.dup(2)
-    except OSError:
-        return
-    try:
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        sample.draw(format="svg", prog="dot")
-    finally:
-        os.dup2(kept, 2)
-        os.close(kept)
-
-
-def _render(dot: str, kind: str, **settings: object) -> bytes:
-    graph = graphviz().AGraph(string=dot)
-    _load_fonts()
-    graph.graph_attr.update(settings)
-    try:
-        return bytes(graph.draw(format=kind, prog="dot"))
-    except ValueError as error:
-        raise GraphEditError(
-            f"Graphviz could not draw this: {error} Draw a smaller part, or lower `limit`."
-        ) from error
-    finally:
-        graph.close()
-
-
 class Picture:
     """A drawing that shows in a notebook and saves as SVG or PNG. Later edits do not change it.
 
-    `svg` is its text, and `dot` the Graphviz source.
+    `svg` is its text.
 
-    >>> from graphedit.display.drawing import draw_graph
-    >>> draw_graph(ge.example())
+    >>> ge.example().draw()
     <Picture of 16 nodes>
     """
 
     def __init__(self, dot: str, summary: str, tips: Mapping[str, str]) -> None:
-        self.dot, self._summary = dot, summary
-        svg = _render(dot, "svg").decode()
+        self._dot, self._summary = dot, summary
+        svg = render(dot, "svg").decode()
         # The prolog names a DTD on the web, and ids would clash between pictures on one page.
         svg = re.sub(r'<!--.*?-->\n|(?<=<g) id="\w+"', "", svg[svg.index("<svg") :], flags=re.S)
 
@@ -90,15 +47,14 @@ class Picture:
     def _png(self) -> bytes:
         width, height = (float(side) / 72 for side in re.findall(r'="([\d.]+)pt"', self.svg)[:2])
         dpi = min(_PNG_DPI, _PNG_SIDE / max(width, height), (_PNG_AREA / width / height) ** 0.5)
-        return _render(self.dot, "png", dpi=dpi, bgcolor="white")
+        return render(self._dot, "png", dpi=dpi, bgcolor="white")
 
     def save(self, path: str | os.PathLike[str]) -> Self:
         """Write a `.svg` file, which is transparent, or a `.png` file, which is on white.
 
         >>> import tempfile
-        >>> from graphedit.display.drawing import draw_graph
         >>> with tempfile.TemporaryDirectory() as folder:
-        ...     draw_graph(ge.example()).save(f"{folder}/block.png")
+        ...     ge.example().draw().save(f"{folder}/block.png")
         <Picture of 16 nodes>
         """
         target = Path(path)

@@ -20,12 +20,12 @@ if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
 _SIGNS = {"added": "+", "removed": "\N{MINUS SIGN}", "changed": "~"}
-_MOST_DETAILS, _MOST_ENDS = 6, 6
+_MOST_DETAILS, _MOST_ENDS, _LONGEST_NAME = 6, 8, 32
 _PER_AXIS = {"strides": 1, "dilations": 1, "pads": 0}
 
 
 class Mark(NamedTuple):
-    """How a diff shows a node or a port. The notes come first in its box."""
+    """How a diff shows a node or a port. Notes take the place of its attributes."""
 
     kind: Literal["added", "removed", "changed"]
     notes: Sequence[str] = ()
@@ -36,6 +36,13 @@ def is_inlined(node: Node) -> bool:
     return constants.held_by_node(node) is not None and any(
         tensor._uses and not tensor._exports for tensor in scopes.present(node._outputs)
     )
+
+
+def _tail(name: str) -> str:
+    """A long scoped name is told apart by its end."""
+    cuts = (i for i, letter in enumerate(name) if letter == "/" and len(name) - i <= _LONGEST_NAME)
+    start = next(cuts, 0) if len(name) > _LONGEST_NAME else 0
+    return "…" * bool(start) + name[start:]
 
 
 def _shape(tensor: Tensor) -> str:
@@ -90,18 +97,16 @@ class Scene:
         self._bodies = {group.body for group in root.walk() if group.body is not None}
         self._members(root, opened)
         self._connect()
+        fans = Counter(tuple(tensors) for tensors in self._arrows.values())
+        labelled = set()
         for (source, target), tensors in self._arrows.items():
             label = _shape(next(iter(tensors))) if len(tensors) == 1 else f"{len(tensors)} tensors"
+            # What fans out widely, such as an attention mask, says its shape once.
+            if fans[carried := tuple(tensors)] > 3 and carried in labelled:
+                label = ""
+            labelled.add(carried)
             tip = brief(f"{tensor._name}: {words.type_of(tensor)}" for tensor in tensors)
             self._sketch.arrow(source, target, label, dashed=all(tensors.values()), tip=tip)
-
-    def pieces(self) -> int:
-        """How many unconnected pieces were drawn."""
-        import networkx
-
-        joined: networkx.Graph[str] = networkx.Graph(list(self._arrows))
-        joined.add_nodes_from(self._boxes.values())
-        return networkx.number_connected_components(joined)
 
     def _members(self, group: Group, opened: Collection[Group]) -> None:
         for member in group.members:
@@ -136,7 +141,7 @@ class Scene:
             details[_MOST_DETAILS - 1 :] = [f"… {len(details) - _MOST_DETAILS + 1} more"]
         return self._sketch.box(
             title,
-            node._name,
+            _tail(node._name),
             details,
             paint=paint,
             bold=node is self._focus or mark is not None,
@@ -194,26 +199,23 @@ class Scene:
             if not drawn and constants.held(tensor) is None:
                 yield tensor, True
 
-    def _ends(self, tensors: Iterable[Tensor], noun: str, *, ports: bool) -> dict[Tensor, str]:
-        """A box for each tensor at the picture's edge, or one for all past the first few."""
-        everything = list(dict.fromkeys(tensors))
-        everything.sort(key=lambda tensor: tensor not in (self._marks or ()))
-        most = max(_MOST_ENDS, len(self._boxes) * (not self.folded) // 3)
-        first = everything if len(everything) <= most else everything[: most - 1]
-        rest = everything[len(first) :]
-        found = {
-            t: self._port(t) if ports else self._sketch.box(t._name, form="beyond", tip=t._name)
-            for t in first
-        }
-        if rest:
-            key = self._sketch.box(
-                count(len(rest), f"more {noun}"),
-                form="port" if ports else "beyond",
-                paint=palette.PORT,
-                tip=brief((tensor._name for tensor in rest), 12),
-            )
+    def _ends(self, tensors: Iterable[Tensor], noun: str) -> dict[Tensor, str]:
+        """A box for each input or output, or one for all past the first few."""
+        everything = sorted(dict.fromkeys(tensors), key=lambda t: t not in (self._marks or ()))
+        first = everything if len(everything) <= _MOST_ENDS else everything[: _MOST_ENDS - 1]
+        found = {tensor: self._port(tensor) for tensor in first}
+        if rest := everything[len(first) :]:
+            title, names = count(len(rest), f"more {noun}"), (tensor._name for tensor in rest)
+            key = self._sketch.box(title, form="port", paint=palette.PORT, tip=brief(names, 12))
             found.update(dict.fromkeys(rest, key))
         return found
+
+    def _beyond(self, tensors: Iterable[Tensor]) -> dict[Tensor, str]:
+        """The names of tensors that cross the picture's edge, unless they would crowd it."""
+        everything = dict.fromkeys(tensors)
+        if len(everything) > _MOST_ENDS:
+            return {}
+        return {t: self._sketch.box(_tail(t._name), form="beyond", tip=t._name) for t in everything}
 
     def _link(self, source: str | None, target: str, tensor: Tensor, implicit: bool) -> None:
         if source is not None and source != target:
@@ -227,19 +229,21 @@ class Scene:
         marked = [subject for subject in self._marks or () if not isinstance(subject, NodeState)]
         results += [tensor for tensor in marked if tensor._exports]
         fed = [tensor for tensor in (*needed, *marked) if tensor._input]
+        if self._marks is not None:  # An input that only a neighbour reads has no part in a change.
+            fed = [t for t in fed if t in self._marks or not self._marks.keys().isdisjoint(t._uses)]
         if self._whole is not None:
             fed = [t for t, _ in self._whole._inputs if constants.held(t) is None] + fed
             results = [tensor for tensor, _ in self._whole._outputs]
-        ends = self._ends(fed, "input", ports=True)
+        ends = self._ends(fed, "input")
         # A diff's neighbours are context enough, without the tensors past them.
         if self._marks is None:
-            ends |= self._ends((t for t in needed if t not in ends), "tensor", ports=False)
-            leaving = [t for t in made if t not in results and self._leaves(t)]
-            for tensor, key in self._ends(leaving, "tensor", ports=False).items():
+            ends |= self._beyond(tensor for tensor in needed if tensor not in ends)
+            leaving = (t for t in made if not t._exports and self._leaves(t))
+            for tensor, key in self._beyond(leaving).items():
                 self._link(self._source(tensor), key, tensor, False)
         for tensor, key, implicit in flows:
             self._link(self._source(tensor) or ends.get(tensor), key, tensor, implicit)
-        for tensor, key in self._ends(results, "output", ports=True).items():
+        for tensor, key in self._ends(results, "output").items():
             self._link(self._source(tensor) or ends.get(tensor), key, tensor, False)
 
     def _leaves(self, tensor: Tensor) -> bool:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from html import escape
 from typing import Literal, TypeAlias
 
-from graphedit.display import palette
+from graphedit.display import layout, palette
 from graphedit.display.card import plain
 from graphedit.display.picture import Picture
 
@@ -37,7 +38,9 @@ class Sketch:
     """Collects what a picture holds. Boxes go by the keys that `box` returns."""
 
     def __init__(self) -> None:
+        self._panels: list[list[str]] = []
         self._lines: list[str] = []
+        self._serials = itertools.count()
         self._tips: dict[str, str] = {}
 
     def box(
@@ -52,13 +55,13 @@ class Sketch:
         dashed: bool = False,
         tip: str = "",
     ) -> str:
-        key = f"n{len(self._lines)}"
+        key = f"n{next(self._serials)}"
         self._tips[key] = plain(tip, 400)
         if form == "beyond":
-            rows, style = [_text(title, 9, most=36)], "solid"
+            rows, style = [_text(title, 9)], "solid"
         else:
             rows = [f"<b>{_text(title, 11, palette.INK)}</b>"]
-            rows += [_text(subtitle, 9, palette.FAINT_INK, 36)] * bool(subtitle)
+            rows += [_text(subtitle, 9, palette.FAINT_INK, 44)] * bool(subtitle)
             rows += [_text(detail, 9, palette.INK) for detail in details]
             style = "filled" + ",rounded" * (form == "node") + ",dashed" * dashed
         cells = "".join(f"<tr><td>{row}</td></tr>" for row in rows)
@@ -74,8 +77,8 @@ class Sketch:
         """Draws a border around the boxes made inside."""
         label = f"<b>{_text(title, 11)}</b>" if strong else _text(title, 10)
         self._lines.append(
-            f"subgraph cluster_{len(self._lines)} {{ label=<{label}>; labeljust=l; labelloc=t; "
-            f'style="rounded,filled"; fillcolor="#8080800d"; margin=10; '
+            f"subgraph cluster_{next(self._serials)} {{ label=<{label}>; labeljust=l; labelloc=t; "
+            f'style="rounded,filled"; fillcolor="#8080800d"; margin={20 if strong else 10}; '
             f'color="{palette.ON_PAGE}{"" if strong else "66"}";'
         )
         yield
@@ -88,11 +91,18 @@ class Sketch:
             f"style={'dashed' if dashed else 'solid'}];"
         )
 
-    def tile(self) -> None:
-        """Set unconnected pieces in rows, where they would make one endless line."""
-        self._lines.append('pack=16; packmode="array_it3";')
+    def next_panel(self) -> None:
+        """What follows is laid out apart from what came before."""
+        if self._lines:
+            self._panels.append(self._lines)
+            self._lines = []
 
-    def picture(self, summary: str, caption: str = "") -> Picture:
+    def picture(self, summary: str, caption: str = "", columns: int = 1) -> Picture:
+        self.next_panel()
+        panels = self._panels or [["blank [style=invis];"]]
+        placed = layout.grid(
+            ["\n".join(["digraph {", *_PREAMBLE, *p, "}"]) for p in panels], columns
+        )
         ending = [f"label=<<br/>{_text(caption, 10, most=200)}>; labelloc=b;"] * bool(caption)
-        lines = ["digraph {", *_PREAMBLE, *self._lines, *ending, "}"]
+        lines = ["digraph {", *_PREAMBLE, *placed, *ending, "}"]
         return Picture("\n".join(lines), summary, self._tips)

@@ -101,6 +101,8 @@ def _spread(proto: arrays.AnyTensorProto) -> tuple[list[tuple[str, object]], His
         return [], None
     low, high = min(part[1] for part in parts), max(part[2] for part in parts)
     mean = sum(part[3] * (part[0] / total) for part in parts)
+    if low == high and total == size:
+        return [("values", f"all {low:.6g}")], None
     rows: list[tuple[str, object]] = [("range", f"{low:.4g} to {high:.4g}, mean {mean:.4g}")]
     rows += [("not finite", count(size - total, "value"))] * (total < size)
     half_width = high / 2 - low / 2 or 1.0  # Halved, since the whole width may overflow.
@@ -135,7 +137,7 @@ def graph_card(graph: Graph) -> Card:
     facts = [
         ("size", ", ".join(size)),
         ("opset", f"{words.opsets(scopes.opsets(graph))} (IR {doc.header.ir_version})"),
-        ("operators", words.tally(operators, 12)),
+        ("operators", words.tally(operators, 8)),
         ("metadata", brief(header.Metadata(graph))),
         ("edits", count(len(doc.journal.done), "step") if doc.journal.done else ""),
     ]
