@@ -38,10 +38,13 @@ def hints(graph: Graph) -> dict[Tensor, Fact]:
     }
     for _ in range(_MOST_RESTARTS):
         problem = _Problem(graph, nodes, left_out, found)
-        engine = SymbolicShapeInference(2**31 - 1, False, False, 0)
+        # With `auto_merge`, two sizes that are broadcast together count as one.
+        engine = SymbolicShapeInference(2**31 - 1, True, False, 0)
         with _quiet(), suppress(Exception):  # It asserts, among other things.
             engine._preprocess(problem.model)
-            engine._infer_impl()
+            for _ in range(_MOST_RESTARTS):
+                if engine._infer_impl() or not engine.run_:
+                    break
         stuck = problem.read(getattr(engine, "known_vi_", {}), found)
         if stuck is None:
             break
@@ -81,6 +84,10 @@ class _Problem:
                 proto.input.extend(self.names[t] if t else "" for t in node._inputs)
                 proto.output.extend(self.names[t] if t else "" for t in node._outputs)
                 self.model.graph.node.append(proto)
+        # It visits only what the outputs need.
+        for node in self.nodes:
+            for tensor in scopes.present(node._outputs):
+                self.model.graph.output.add(name=self.names[tensor])
 
     def _feed(self, tensor: Tensor, found: dict[Tensor, Fact]) -> bool:
         known, held = inference.fact(tensor), constants.held(tensor)

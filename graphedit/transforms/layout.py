@@ -80,7 +80,7 @@ def wrap_transpose(node: Node, before: Sequence[int], after: Sequence[int] | Non
         ranks = list(map(_rank, node._inputs if is_symmetric else node._inputs[:1]))
         if not ranks or (None not in ranks and max(r or 0 for r in ranks) != rank):
             raise EditError(
-                f"{before} has {rank} axes, which is not the rank of the input of {scopes.label(node)}."
+                f"{before} has {rank} axes, which is not the rank at {scopes.label(node)}."
             )
         for index, own in enumerate(ranks):
             if own and is_symmetric and node.inputs[index].is_constant:
@@ -150,7 +150,7 @@ def relayout(tensor: Tensor, source: str, target: str) -> Tensor:
         for letter in dropped:
             if sizes[letter] != 1:
                 raise EditError(
-                    f"Axis {letter!r} of {name!r} has size {sizes[letter]}, so it must be in {target!r}."
+                    f"Axis {letter!r} of {name!r} has size {sizes[letter]}, so it must stay."
                 )
         moved = value.transpose(
             [source.index(letter) for letter in (*target, *dropped) if letter in sizes]

@@ -1,0 +1,166 @@
+"""Print the tables of docs/performance.md. Arguments choose among the jobs."""
+
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from benchmarks import models
+from benchmarks.measure import medians, once
+from tests import real_models
+from tests.support import floats, run
+
+RUNS = 3
+PROBES = "benchmarks.probes"
+
+
+def table(title, headings, rows):
+    print(f"\n### {title}\n")
+    for row in (headings, ["---"] * len(headings), *rows):
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def repeated(function, *args):
+    return medians([once(PROBES, function, *args) for _ in range(RUNS)])
+
+
+def beside_peers(title, job, tools, source, folder, feeds, is_right):
+    runs = [{} for _ in range(RUNS)]
+    for results in runs:  # In turns, so that a slow spell of the machine hits every tool.
+        for tool in tools:
+            results |= once(PROBES, "side", job, tool, source, folder / f"{tool}.onnx")
+    expected = run(source, feeds)
+    for tool in set(tools) - {"copy"}:
+        result = onnx.load(folder / f"{tool}.onnx")
+        assert is_right(result.graph), tool
+        result.ir_version = min(result.ir_version, 10)
+        assert np.allclose(run(result, feeds)[0], expected[0], atol=1e-5), tool
+    found = medians(runs)
+    ours = found["graphedit"]
+    rows = [
+        [
+            tool,
+            f"{f['cpu'] * 1000:,.0f}",
+            f"{f['wall'] * 1000:,.0f}",
+            f"{f['memory']:,.1f}",
+            f"{f['cpu'] / ours['cpu']:.1f}",
+            f"{f['memory'] / ours['memory']:.1f}",
+        ]
+        for tool, f in found.items()
+    ]
+    table(title, ["Tool", "CPU ms", "Wall ms", "Extra MB", "CPU ratio", "Memory ratio"], rows)
+
+
+def rename(folder):
+    tools = ["graphedit", "onnx", "graphsurgeon", "onnx_ir", "copy"]
+    for name, title in (("minilm", "MiniLM"), ("piper", "Piper")):
+        beside_peers(
+            f"{title}: load, rename a node, save",
+            "rename",
+            tools,
+            real_models.fetch(name),
+            folder,
+            real_models.feeds(name),
+            lambda graph: any(node.name == "renamed" for node in graph.node),
+        )
+
+
+def saved(model, path):
+    onnx.save(model, path)
+    return path
+
+
+def counts(graph):
+    return Counter(node.op_type for node in graph.node)
+
+
+def remove(folder):
+    beside_peers(
+        "100,000 nodes: load, remove 25,000 Identity nodes, save",
+        "remove",
+        ["graphedit", "graphsurgeon", "onnx_ir"],
+        saved(models.chain(100_000), folder / "chain.onnx"),
+        folder,
+        {"t0": floats(2, 4)},
+        lambda graph: counts(graph) == dict.fromkeys(["Relu", "Neg", "Tanh"], 25_000),
+    )
+
+
+def rule(folder):
+    beside_peers(
+        "20,000 nodes: load, rewrite 5,000 matches, save",
+        "rule",
+        ["graphedit", "onnxscript"],
+        saved(models.chain(20_000, ["Abs", "Relu", "Neg", "Tanh"]), folder / "chain.onnx"),
+        folder,
+        {"t0": floats(2, 4)},
+        lambda graph: counts(graph) == dict.fromkeys(["Abs", "Neg", "Tanh"], 5_000),
+    )
+
+
+def single(folder):
+    few, many = (
+        repeated("single_edits", saved(models.chain(n), folder / "chain.onnx"))
+        for n in (1000, 100_000)
+    )
+    rows = [
+        [
+            name,
+            *(f"{f[name]['cpu'] * 1e6:.1f}" for f in (few, many)),
+            f"{many[name]['cpu'] / few[name]['cpu']:.1f}",
+        ]
+        for name in few
+    ]
+    table("One operation", ["Operation", "µs at 1,000 nodes", "µs at 100,000", "Ratio"], rows)
+
+
+def scaling(folder):
+    tiny, *sizes = (saved(models.blocks(n), folder / f"blocks{n}.onnx") for n in (2, 50, 500))
+    few, many = (repeated("scaling", path, tiny, folder / "out.onnx") for path in sizes)
+    rows = [
+        [
+            name,
+            *(f"{f[name]['cpu'] * 1000:,.0f}" for f in (few, many)),
+            f"{many[name]['cpu'] / few[name]['cpu']:.1f}",
+            *(f"{f[name]['memory']:.1f}" for f in (few, many)),
+        ]
+        for name in few
+    ]
+    headings = [
+        "Operation",
+        "ms at 1,050 nodes",
+        "ms at 10,500",
+        "Ratio",
+        "MB at 1,050",
+        "MB at 10,500",
+    ]
+    table("Ten times the size", headings, rows)
+
+
+def large(folder):
+    models.write_large(folder / "large.onnx")
+    found = repeated("large", folder / "large.onnx", folder / "out.onnx")
+    rows = [
+        [name, f"{f['cpu'] * 1000:,.0f}", f"{f['wall'] * 1000:,.0f}", f"{f['peak']:.0f}"]
+        for name, f in found.items()
+    ]
+    table("A 3 GB model, step by step", ["Step", "CPU ms", "Wall ms", "Process peak MB"], rows)
+
+
+def imports(folder):
+    found = repeated("importing", "onnx") | repeated("importing", "graphedit")
+    rows = [
+        [name, f"{f['cpu'] * 1000:.0f}", f"{f['wall'] * 1000:.0f}"] for name, f in found.items()
+    ]
+    table("Importing", ["Module", "CPU ms", "Wall ms"], rows)
+
+
+JOBS = {job.__name__: job for job in (rename, remove, rule, single, scaling, large, imports)}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or JOBS:
+        with tempfile.TemporaryDirectory() as folder:
+            JOBS[name](Path(folder))

@@ -1,0 +1,73 @@
+"""Generated models."""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+WIDTH, LAYERS = 4096, 45
+
+
+def _model(nodes, first, last, shape, weights=(), opset=17):
+    ends = [[helper.make_tensor_value_info(n, TensorProto.FLOAT, shape)] for n in (first, last)]
+    graph = helper.make_graph(nodes, "generated", *ends, weights)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
+
+
+def chain(count, op_types=("Relu", "Neg", "Identity", "Tanh")):
+    nodes = [
+        onnx.NodeProto(op_type=op_types[i % 4], input=[f"t{i}"], output=[f"t{i + 1}"], name=f"n{i}")
+        for i in range(count)
+    ]
+    return _model(nodes, "t0", f"t{count}", ["N", 4])
+
+
+def blocks(count):
+    """Blocks that each have work for every built-in pass."""
+    import graphedit as ge
+
+    g, random = ge.new(20), np.random.default_rng(0)
+    op, x = g.op, g.add_input("x", np.float32, ["N", 4, 4])
+
+    def weight(*shape):
+        return random.standard_normal(shape, np.float32)
+
+    with g.transaction():
+        for _ in range(count):
+            x = (
+                op.LayerNormalization(op.Identity(x), weight(4))
+                @ op.Neg(weight(4, 4))
+                @ weight(4, 4)
+            )
+            x = op.HardSwish(op.Gelu(op.Transpose(op.Relu(op.Transpose(x)))))
+            x = op.BatchNormalization(op.Conv(x, weight(4, 4, 1)), *[weight(4) ** 2] * 4)
+            branches = {side: g.body().add_output(x) for side in ("then_branch", "else_branch")}
+            x = op.If(True, **branches) + op.Tanh(x) * op.Tanh(x)
+            x = op("Twice", x, domain="local")
+            op.Exp(x)
+    model = g.add_output(x).to_model()
+    model.functions.append(
+        onnx.parser.parse_function(
+            '<domain: "local", opset_import: ["": 20]> Twice (p) => (q) { q = Add(p, p) }'
+        )
+    )
+    model.graph.output[0].type.CopyFrom(model.graph.input[0].type)
+    return model
+
+
+def write_large(path):
+    """3 GB of MatMul weights in one external file, written without holding them."""
+    nodes, weights = [], []
+    matrix = np.random.default_rng(0).standard_normal((WIDTH, WIDTH), np.float32) / WIDTH**0.5
+    with open(f"{path}.data", "wb") as data:
+        for i in range(LAYERS):
+            tensor = numpy_helper.from_array(np.zeros(0, np.float32), f"w{i}")
+            onnx.external_data_helper.set_external_data(
+                tensor, f"{path.name}.data", data.tell(), matrix.nbytes
+            )
+            tensor.ClearField("raw_data")
+            tensor.dims[:] = matrix.shape
+            weights.append(tensor)
+            np.roll(matrix, i).tofile(data)
+            nodes.append(helper.make_node("MatMul", [f"t{i}", f"w{i}"], [f"m{i}"], f"matmul{i}"))
+            nodes.append(helper.make_node("Tanh", [f"m{i}"], [f"t{i + 1}"], f"tanh{i}"))
+    path.write_bytes(_model(nodes, "t0", f"t{LAYERS}", ["N", WIDTH], weights).SerializeToString())

@@ -1,0 +1,108 @@
+"""What runs inside the measured processes. Each fills in `results`."""
+
+import gc
+import importlib
+import os
+import shutil
+from pathlib import Path
+
+from benchmarks import sides
+from benchmarks.measure import measured
+
+EDITS = 2000
+
+
+def side(results, job, tool, source, target):
+    for module in sides.IMPORTS[tool]:
+        importlib.import_module(module)
+    Path(target).unlink(missing_ok=True)
+    with measured(results, tool):
+        getattr(sides, f"{job}_{tool}")(source, target)
+
+
+def importing(results, module):
+    with measured(results, module):
+        importlib.import_module(module)
+
+
+def single_edits(results, source):
+    import graphedit as ge
+
+    g = ge.load(source)
+    g.node("n0").insert_after("Neg").remove()  # Loads onnx's schemas.
+    gc.collect()
+    count = len(g.nodes)
+    names = [f"n{i * 7919 % count}" for i in range(500)]
+    with measured(results, "look-up"):
+        for _ in range(EDITS // 500):
+            nodes = [g.node(name) for name in names]
+    with measured(results, "insert"):
+        added = [node.insert_after("Neg") for node in nodes]
+    with measured(results, "remove"):
+        for node in added:
+            node.remove()
+    with measured(results, "undo"):
+        for _ in range(500):
+            g.undo()
+    for name, figures in results.items():
+        figures["cpu"] /= EDITS if name == "look-up" else 500
+
+
+def scaling(results, source, small, target):
+    import graphedit as ge
+
+    # The first use of each library and schema is no part of the growth.
+    for name in ge.passes.__all__:
+        ge.load(small).apply(getattr(ge.passes, name))
+    with measured(results, "load"):
+        g = ge.load(source)
+    other = g.copy()
+    other.nodes[0].insert_after("Neg")
+    with measured(results, "save"):
+        other.save(target)
+    with measured(results, "diff"):
+        assert g.diff(other)
+    spelled_out = g.copy().apply(
+        *(getattr(ge.passes, n) for n in ge.passes.__all__ if "decompose" in n)
+    )
+    for name in ge.passes.__all__:
+        subject = (spelled_out if "fuse" in name else g).copy()
+        gc.collect()
+        with measured(results, name):
+            subject.apply(getattr(ge.passes, name))
+        assert subject.to_model() != (spelled_out if "fuse" in name else g).to_model(), name
+
+
+def large(results, source, target):
+    import graphedit as ge
+
+    def clear():
+        for path in (target, f"{target}.data"):
+            Path(path).unlink(missing_ok=True)
+        os.sync()
+
+    clear()
+    with measured(results, "file copy"):
+        shutil.copyfile(f"{source}.data", f"{target}.data")
+    clear()
+    with measured(results, "load"):
+        g = ge.load(source)
+    with measured(results, "stats"):
+        assert g.stats().size > 3e9
+    with measured(results, "edit"):
+        g.node("tanh3").replace("Relu")
+        g.tensor("w5").map_value(lambda w: -w)
+    with measured(results, "fix_dims"):
+        g.fix_dims(N=2)
+    with measured(results, "convert_opset"):
+        g.convert_opset(21)
+    with measured(results, "split"):
+        stages = g.split("t15", "t30")
+    with measured(results, "merge"):
+        whole = stages.merge()
+    with measured(results, "diff"):
+        assert whole.diff(source)
+    with measured(results, "save"):
+        whole.save(target)
+    assert not ge.load(target).diff(whole)
+    clear()
