@@ -11,22 +11,26 @@ from typing import Annotated
 import typer
 
 import graphedit
-from graphedit.cli import demo, output, reports
+from graphedit.cli import composing, demo, editing, output, reports
 from graphedit.errors import GraphEditError, VerificationError
-
-_COMMANDS: dict[str, list[Callable[..., None]]] = {
-    "Inspect": [reports.info, reports.diff, reports.compare, reports.verify, reports.json],
-    "Try it": [demo.demo],
-}
 
 app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for panel, commands in _COMMANDS.items():
+
+
+def _add(panel: str, *commands: Callable[..., None]) -> None:
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+
+
+_add("Try it", demo.demo)
+_add("Inspect", reports.info, reports.diff, reports.compare, reports.verify)
+_add("Inspect", reports.json, reports.draw)
+_add("Edit", editing.simplify, editing.apply, editing.fix_shapes, editing.convert)
+_add("Cut and join", composing.extract, composing.split, composing.merge)
 
 
 def _version(asked: bool) -> None:
@@ -52,7 +56,8 @@ def _root(
 def _explained(error: Exception) -> str:
     if hasattr(error, "format_message"):  # Typer's versions share no base for usage errors.
         context = getattr(error, "ctx", None)
-        return f"{error.format_message()} See '{context.command_path if context else 'graphedit'} --help'."
+        command = context.command_path if context else "graphedit"
+        return f"{error.format_message()} See '{command} --help'."
     if isinstance(error, GraphEditError | OSError):
         return str(error)
     return f"{type(error).__name__}: {error} (set GRAPHEDIT_TRACEBACK=1 to see where)"

@@ -13,7 +13,6 @@ from graphedit.display.card import count
 from graphedit.errors import EditError
 from graphedit.examples import example
 from graphedit.graph import Graph, load
-from graphedit.inspection.compare import compare
 
 
 def demo(
@@ -38,7 +37,7 @@ def demo(
         output.say("No MatMul of this model can become a Conv, so nothing was saved.")
         return
     graph.verify(original, feeds, dims=dims)
-    comparison = compare(original, graph, feeds, dims=dims, runs=0)
+    comparison = original.compare(graph, feeds, dims=dims, runs=0)
     graph.save(out)
     output.show(comparison, as_json=False)
     largest = max(error.largest or 0 for error in comparison.outputs.values())

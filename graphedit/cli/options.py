@@ -27,7 +27,7 @@ DimList = Annotated[
     Option(
         "--dim",
         metavar="NAME=SIZE",
-        help="A symbol's size, as in batch=2, or an input's shape, as in x=1x3x224x224. Repeatable.",
+        help="A symbol's size, as in batch=2, or an input's shape, as in x=1x3x224x224.",
     ),
 ]
 Rtol = Annotated[float | None, Option(min=0, metavar="X", help="Relative tolerance.")]

@@ -5,21 +5,20 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
 from rich.console import Console
 
 from graphedit.display import terminal
-from graphedit.display.card import Card, byte_count, count, plain
+from graphedit.display.card import Card, count, plain
 from graphedit.graph import Graph
 from graphedit.inspection.plain_data import plain_data
-from graphedit.inspection.stats import stats
 
 DIFFERENT, ERROR = 1, 2
 # A pipe has no edge to wrap at, and a name in one piece can be searched for.
 _PIPE_WIDTH = 240
+_MOST_PORTS = 10
 _ASCII = str.maketrans({"→": "->", "…": "...", "±": "+-", "↳": ">", "─": "-"})
 
 
@@ -70,10 +69,15 @@ def complain(label: str, message: object) -> None:
     print(f"{label}: {plain(' '.join(str(message).split()), 1200)}", file=sys.stderr)
 
 
-def saved(graph: Graph, path: Path, *, interface: bool = False) -> None:
-    """Say what was written."""
-    found = stats(graph)
-    about = f"{count(found.nodes, 'node')}, {byte_count(found.size)}, opset {graph.opset}"
-    sides: Sequence[tuple[str, dict[str, str]]] = ("input", found.inputs), ("output", found.outputs)
-    ports = [(side, f"{name}  {kind}") for side, types in sides for name, kind in types.items()]
-    show_card(Card(f"Saved {path}", about, ports[:20] * interface))
+def saved(graph: Graph, path: Path, *, interface: bool = False, gap: bool = False) -> None:
+    """Say what was written, after a blank line if `gap`."""
+    found = graph.stats()
+    about = f"{count(found.nodes, 'node')}, opset {graph.opset} (IR {graph.ir_version})"
+    ports = []
+    for side, types in (("input", found.inputs), ("output", found.outputs)):
+        lines = [f"{name}  {kind}" for name, kind in types.items()]
+        rest = [f"… and {len(lines) - _MOST_PORTS:,} more"] * (len(lines) > _MOST_PORTS)
+        ports += [(side, line) for line in lines[:_MOST_PORTS] + rest]
+    if gap:
+        write("")
+    show_card(Card(f"Saved {path}", about, ports * interface))

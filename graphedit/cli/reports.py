@@ -11,11 +11,7 @@ from graphedit.cli import options, output
 from graphedit.cli.options import Atol, DimList, Inputs, Json, Model, Other, Reference, Rtol
 from graphedit.errors import RunError, VerificationError
 from graphedit.graph import load
-from graphedit.inspection import compare as comparing
-from graphedit.inspection import diff as diffing
 from graphedit.inspection.plain_data import report
-from graphedit.inspection.stats import stats
-from graphedit.inspection.to_json import to_json
 
 
 def info(
@@ -31,13 +27,13 @@ def info(
 
     Example: graphedit info model.onnx --optimized
     """
-    output.show(stats(load(model), recursive=recursive, optimized=optimized), as_json)
+    output.show(load(model).stats(recursive=recursive, optimized=optimized), as_json)
 
 
 def diff(
     reference: Reference,
     others: Annotated[list[Path], Argument(metavar="OTHER...", help="Models to hold against it.")],
-    everything: Annotated[bool, Option("--all", help="List every change, not 40.")] = False,
+    everything: Annotated[bool, Option("--all", help="List every change, however many.")] = False,
     as_json: Json = False,
 ) -> None:
     """List what changed. The exit status is 1 if anything did.
@@ -45,7 +41,7 @@ def diff(
     Example: graphedit diff model.onnx edited.onnx
     """
     graph = load(reference)
-    found = [diffing.diff(graph, other) for other in others]
+    found = [graph.diff(other) for other in others]
     if as_json:
         listed = [changes.to_dict() for changes in found]
         output.show_json(listed if len(listed) > 1 else listed[0])
@@ -76,7 +72,7 @@ def compare(
     """
     old, new = load(reference), load(other)
     feeds, dims = options.feeds(inputs), options.sizes(dim, old, new)
-    found = comparing.compare(old, new, feeds, dims=dims, rtol=rtol, atol=atol, runs=runs)
+    found = old.compare(new, feeds, dims=dims, rtol=rtol, atol=atol, runs=runs)
     output.show(found, as_json)
     if not found.outputs or any(error.verdict == "not run" for error in found.outputs.values()):
         raise RunError(found.notes[0])
@@ -121,8 +117,37 @@ def json(
 
     Example: graphedit json model.onnx -o model.json
     """
-    text = to_json(load(model), out and options.spare(out, model))
+    text = load(model).to_json(out and options.spare(out, model))
     if out:
         output.say(f"Saved {out}")
     else:
         output.write(text)
+
+
+def draw(
+    model: Model,
+    out: Annotated[Path, Option("--output", "-o", metavar="FILE", help="An .svg or .png file.")],
+    scope: Annotated[
+        str | None, Option(metavar="PREFIX", help="Open one name scope, such as /encoder/layer.0.")
+    ] = None,
+    node: Annotated[str | None, Option(metavar="NAME", help="Draw around this node.")] = None,
+    depth: Annotated[int, Option(min=0, metavar="N", help="Steps to go from --node.")] = 2,
+    other: Annotated[
+        Path | None, Option("--diff", metavar="OTHER", help="Draw what differs in this model.")
+    ] = None,
+) -> None:
+    """Draw a model, a part of it, or a diff.
+
+    Example: graphedit draw model.onnx --node MatMul_3 -o part.svg
+    """
+    if sum(choice is not None for choice in (scope, node, other)) > 1:
+        raise options.UsageError("Give only one of --scope, --node and --diff.")
+    graph = load(model)
+    if other is not None:
+        picture = graph.diff(other).draw()
+    elif node is not None:
+        picture = graph.node(node).draw(depth=depth)
+    else:
+        picture = graph.draw(scope=scope)
+    picture.save(options.spare(out, model, other))
+    output.say(f"Saved {out}")

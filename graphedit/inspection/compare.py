@@ -13,7 +13,7 @@ from graphedit.analysis.closeness import Deviation, Tolerance, deviation, worst
 from graphedit.analysis.pairing import ManyFeeds, Pair, as_graph
 from graphedit.analysis.verify import chance_error
 from graphedit.core import census, dump, scopes
-from graphedit.display.card import Card, Shown, Table, Toned, brief, byte_count
+from graphedit.display.card import Card, Shown, Table, Toned, brief, byte_count, plain
 from graphedit.errors import RunError
 from graphedit.inspection.alignment import align
 from graphedit.inspection.latency import Latency, measure
@@ -93,7 +93,11 @@ class Comparison(Shown):
     def _card(self) -> Card:
         names = self.before.name, self.after.name
         ops = [_count_row(op, *pair) for op, pair in self.ops.items()]
-        moved = [(k, f"{len(v):,}", brief(v, 1)) for k, v in self.constants.items() if v]
+        moved = [
+            (k, f"{len(v):,}", plain(v[0], 48) + ", …" * (len(v) > 1))
+            for k, v in self.constants.items()
+            if v
+        ]
         errors = [
             (name, _error(e.largest), _error(e.mean), _toned(e.verdict))
             for name, e in self.outputs.items()

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any
 
 from graphedit.analysis.pairing import as_graph
 from graphedit.core import dump, scopes
 from graphedit.core.load import collector_paused
-from graphedit.display.card import MOST_ROWS, Card, Shown, count
+from graphedit.display.card import MOST_ROWS, Card, Listing, count
+from graphedit.inspection import diff_drawing
 from graphedit.inspection.alignment import Alignment, align
 from graphedit.inspection.change import Change, change_table
 from graphedit.inspection.differences import changes
@@ -22,10 +23,8 @@ if TYPE_CHECKING:
     from graphedit.node import Node
     from graphedit.tensor import Tensor
 
-__all__ = ["Change", "Diff", "diff"]
 
-
-class Diff(Shown, Sequence[Change]):
+class Diff(Listing[Change]):
     """The changes that lead from the graph `before` to the graph `after`. Empty if there are none.
 
     `nodes`, `tensors` and `scopes` map each handle of `before` to its partner in `after`.
@@ -34,28 +33,19 @@ class Diff(Shown, Sequence[Change]):
     def __init__(
         self, before: Graph, after: Graph, alignment: Alignment, found: Sequence[Change]
     ) -> None:
+        super().__init__(found)
         self.before, self.after = before, after
         self.nodes: Mapping[Node, Node] = MappingProxyType(alignment.nodes)
         self.tensors: Mapping[Tensor, Tensor] = MappingProxyType(alignment.tensors)
         self.scopes: Mapping[Graph, Graph] = MappingProxyType(alignment.scopes)
-        self._alignment, self._changes = alignment, tuple(found)
+        self._alignment = alignment
         self._names = model_name(before), model_name(after)
-
-    def __len__(self) -> int:
-        return len(self._changes)
-
-    @overload
-    def __getitem__(self, index: int) -> Change: ...
-    @overload
-    def __getitem__(self, index: slice) -> Diff: ...
-    def __getitem__(self, index: int | slice) -> Change | Diff:
-        if isinstance(index, slice):
-            return Diff(self.before, self.after, self._alignment, self._changes[index])
-        return self._changes[index]
 
     def where(self, fn: Callable[[Change], object]) -> Diff:
         """The changes for which `fn` is true."""
-        return Diff(self.before, self.after, self._alignment, list(filter(fn, self._changes)))
+        return Diff(self.before, self.after, self._alignment, list(filter(fn, self)))
+
+    draw = diff_drawing.draw
 
     def to_dict(self) -> dict[str, Any]:
         """The changes as plain data."""
@@ -75,7 +65,7 @@ class Diff(Shown, Sequence[Change]):
             (action, ", ".join(_counted(n, kind) for kind, n in kinds.most_common()))
             for action, kinds in sorted(tallies.items())
         ]
-        table = change_table(self, len(self), most)
+        table = change_table(self, most)
         return Card(count(len(self), "change"), files, summary * (len(self) > 5), [table])
 
 

@@ -106,7 +106,7 @@ class Stats(Shown):
     def _operators(self) -> Table:
         counts = [stats.ops for stats in (self, self.optimized) if stats]
         rows = [(op, *(f"{ops[op]:,}" for ops in counts)) for op in self.ops]
-        return Table(["operator", ">nodes", ">optimized"][: len(counts) + 1], rows)
+        return Table(["operator", ">nodes", ">optimized"][: len(counts) + 1], rows, most=25)
 
 
 def stats(graph: Graph, *, recursive: bool = True, optimized: bool = False) -> Stats:

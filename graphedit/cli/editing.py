@@ -1,0 +1,119 @@
+"""The commands that edit one model and save it."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from graphedit import passes as built_in
+from graphedit.cli import options, output
+from graphedit.cli.options import DimList, Inputs, Json, Model, Output, UsageError
+from graphedit.cli.pass_lookup import find_pass
+from graphedit.display.card import Card, Table
+from graphedit.errors import suggestion
+from graphedit.graph import load
+
+_PASSES = f"A pass of your own, as file.py:name, or one of: {', '.join(built_in.__all__)}."
+Verify = Annotated[
+    bool, Option("--verify", help="Save only if the outputs stay. --inputs and --dim imply it.")
+]
+
+
+def simplify(
+    model: Model, out: Output, inputs: Inputs = None, dim: DimList = None, as_json: Json = False
+) -> None:
+    """Simplify with onnxsim, verify, and print the comparison.
+
+    Example: graphedit simplify model.onnx -o simple.onnx
+    """
+    graph = load(model)
+    original, feeds = graph.copy(), options.whole_feeds(graph, inputs, dim)
+    graph.simplify(feeds=feeds)
+    comparison = original.compare(graph.save(out), feeds)
+    output.show(comparison, as_json)
+    if not as_json:
+        output.saved(graph, out, gap=True)
+
+
+def apply(
+    model: Model,
+    passes: Annotated[list[str], Argument(metavar="PASS...", help=_PASSES)],
+    out: Output,
+    verify: Verify = False,
+    inputs: Inputs = None,
+    dim: DimList = None,
+    as_json: Json = False,
+) -> None:
+    """Run passes in turn: built-in ones, or your own.
+
+    Example: graphedit apply model.onnx fuse_gelu mine.py:tidy -o out.onnx
+    """
+    steps = [find_pass(name) for name in passes]
+    graph = load(model)
+    feeds = options.whole_feeds(graph, inputs, dim)
+    graph.apply(*steps, verify=verify or feeds is not None, feeds=feeds).save(out)
+    done = graph.history[-1]
+    if as_json:
+        output.show_json(done.to_dict())
+        return
+    rows = [part._rows("")[0][1:] for part in done.parts]
+    table = Table(["pass", "added", "removed", ">changed"], rows, most=None)
+    output.show_card(Card(model.name, "verified" * (verify or feeds is not None), tables=[table]))
+    output.saved(graph, out, gap=True)
+
+
+def fix_shapes(
+    model: Model,
+    out: Output,
+    dim: DimList = None,
+    batch: Annotated[
+        str | None,
+        Option(metavar="SIZE", help="A new batch size, or a symbol's name to free the batch."),
+    ] = None,
+) -> None:
+    """Fix symbols, input shapes or the batch size.
+
+    Example: graphedit fix-shapes model.onnx --dim x=1x3x224x224 -o fixed.onnx
+    """
+    if not dim and batch is None:
+        raise UsageError("Say what to fix: --dim batch=1, --dim x=1,3,224,224 or --batch 1.")
+    graph = load(model)
+    sizes, inputs = options.sizes(dim, graph), graph.inputs.names
+    if batch is not None:
+        graph.set_batch(int(batch) if batch.lstrip("-").isdecimal() else batch)
+    if symbols := {name: size for name, size in sizes.items() if isinstance(size, int)}:
+        graph.fix_dims(symbols)
+    for name, shape in sizes.items():
+        if isinstance(shape, tuple):
+            if name not in inputs:
+                raise UsageError(f"The model has no input {name!r}.{suggestion(name, inputs)}")
+            graph.tensor(name).fix_shape(shape)
+    output.saved(graph.save(out), out, interface=True)
+
+
+def convert(
+    model: Model,
+    out: Output,
+    opset: Annotated[int | None, Option(metavar="N", help="The opset to move to.")] = None,
+    ir_version: Annotated[
+        int | None, Option(metavar="N", help="Default: one that fits the opset.")
+    ] = None,
+    external_data: Annotated[
+        bool | None,
+        Option("--external-data/--single-file", help="Where weights go. Default: as they are."),
+    ] = None,
+    verify: Verify = False,
+    inputs: Inputs = None,
+    dim: DimList = None,
+) -> None:
+    """Change the opset, the IR version or where the weights are kept.
+
+    Example: graphedit convert model.onnx --opset 17 --ir-version 8 -o v17.onnx
+    """
+    graph = load(model)
+    feeds = options.whole_feeds(graph, inputs, dim)
+    if opset is not None or ir_version is not None:
+        with graph.transaction(verify=verify or feeds is not None, feeds=feeds):
+            graph.convert_opset(graph.opset if opset is None else opset, ir_version=ir_version)
+    output.saved(graph.save(out, external_data=external_data), out)
