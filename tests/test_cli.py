@@ -163,10 +163,13 @@ def test_a_vector_takes_a_single_size(call):
     assert "float32[5]" in call("fix-shapes v.onnx --dim x=5 -o out.onnx").out
 
 
-def test_convert():
+def test_convert(call):
     process("convert m.onnx --opset 17 --ir-version 8 --external-data --verify -o out.onnx")
     g = ge.load("out.onnx")
     assert (g.opset, g.ir_version) == (17, 8) and Path("out.onnx.data").exists()
+    call("simplify out.onnx -o out.onnx")
+    call("convert out.onnx --single-file -o one.onnx")
+    assert_same(ge.load(Path("one.onnx").read_bytes()), ge.example())
 
 
 def test_extract():
@@ -210,6 +213,8 @@ def test_split_and_merge(call):
         ("fix-shapes m.onnx --dim z=1,2 -o out.onnx", "no input 'z'"),
         ("convert m.onnx --opset 999 -o out.onnx", "no opset 999"),
         ("convert m.onnx -o absent/out.onnx", "Cannot save"),
+        ("convert m.onnx --external-data --single-file -o out.onnx", "only one"),
+        ("split m.onnx x -o stages", "lists good cuts"),
         ("extract m.onnx --to Relu_output -o out.onnx", "Did you mean"),
         (f"split m.onnx {CUT}", "-o FOLDER"),
         ("merge m.onnx -o out.onnx", "two or more"),

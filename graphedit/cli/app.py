@@ -14,6 +14,14 @@ import graphedit
 from graphedit.cli import composing, demo, editing, output, reports
 from graphedit.errors import GraphEditError, VerificationError
 
+# The library's errors give their cure in Python. This is the same cure in a shell.
+_HINTS = {
+    "Pass feeds": "--inputs FILE.npz gives feeds, and --dim NAME=SIZE sizes.",
+    "convert_opset(": "'graphedit convert MODEL --opset N -o FILE' does that.",
+    "cut_points()": "'graphedit split MODEL' lists good cuts.",
+    "fix_shape()": "--dim INPUT=1x3x224x224 does that.",
+}
+
 app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -77,6 +85,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 raise
             message = _explained(error)
             output.complain("error", message)
-            if "feeds" in message:
-                output.complain("hint", "--inputs FILE.npz gives feeds, and --dim NAME=SIZE sizes.")
+            if hint := next((hint for call, hint in _HINTS.items() if call in message), None):
+                output.complain("hint", hint)
             return output.DIFFERENT if isinstance(error, VerificationError) else output.ERROR

@@ -11,6 +11,7 @@ from graphedit.cli import options, output
 from graphedit.cli.options import DimList, Inputs, Json, Model, Output, UsageError
 from graphedit.cli.pass_lookup import find_pass
 from graphedit.display.card import Card, Table
+from graphedit.display.words import tally
 from graphedit.errors import suggestion
 from graphedit.graph import load
 
@@ -57,7 +58,10 @@ def apply(
     if as_json:
         output.show_json(done.to_dict())
         return
-    rows = [part._rows("")[0][1:] for part in done.parts]
+    rows = [
+        (part.label, tally(part.added, 4) or "-", tally(part.removed, 4) or "-", part.changed)
+        for part in done.parts
+    ]
     table = Table(["pass", "added", "removed", ">changed"], rows, most=None)
     output.show_card(Card(model.name, "verified" * (verify or feeds is not None), tables=[table]))
     output.saved(graph, out, gap=True)
@@ -99,10 +103,8 @@ def convert(
     ir_version: Annotated[
         int | None, Option(metavar="N", help="Default: one that fits the opset.")
     ] = None,
-    external_data: Annotated[
-        bool | None,
-        Option("--external-data/--single-file", help="Where weights go. Default: as they are."),
-    ] = None,
+    external: Annotated[bool, Option("--external-data", help="Put the weights beside it.")] = False,
+    single: Annotated[bool, Option("--single-file", help="Put the weights inside it.")] = False,
     verify: Verify = False,
     inputs: Inputs = None,
     dim: DimList = None,
@@ -111,9 +113,11 @@ def convert(
 
     Example: graphedit convert model.onnx --opset 17 --ir-version 8 -o v17.onnx
     """
+    if external and single:
+        raise UsageError("Give only one of --external-data and --single-file.")
     graph = load(model)
     feeds = options.whole_feeds(graph, inputs, dim)
     if opset is not None or ir_version is not None:
         with graph.transaction(verify=verify or feeds is not None, feeds=feeds):
             graph.convert_opset(graph.opset if opset is None else opset, ir_version=ir_version)
-    output.saved(graph.save(out, external_data=external_data), out)
+    output.saved(graph.save(out, external_data=external if external or single else None), out)

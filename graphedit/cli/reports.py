@@ -20,14 +20,16 @@ def info(
         bool,
         Option("--optimized", help="Also count without identities, duplicates and dead nodes."),
     ] = False,
-    recursive: Annotated[bool, Option(help="Count what is inside If, Loop and Scan.")] = True,
+    shallow: Annotated[
+        bool, Option("--no-recursive", help="Leave out what is inside If, Loop and Scan.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Show a model's size, interface, operators and weights.
 
     Example: graphedit info model.onnx --optimized
     """
-    output.show(load(model).stats(recursive=recursive, optimized=optimized), as_json)
+    output.show(load(model).stats(recursive=not shallow, optimized=optimized), as_json)
 
 
 def diff(

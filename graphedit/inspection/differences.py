@@ -196,7 +196,9 @@ def _node(node: Node) -> dict[str, Any]:
 
 
 def _node_details(old: Node, new: Node, alignment: Alignment) -> list[Detail]:
-    details = _details(_node(old), _node(new))
+    # Most nodes are untouched, and then only their wiring can differ.
+    is_untouched = old._name == new._name and old._proto == new._proto
+    details = [] if is_untouched else _details(_node(old), _node(new))
     ours, theirs = _trimmed(old._inputs), _trimmed(new._inputs)
     before, after = ([t and t._name for t in side] for side in (ours, theirs))
     if len(ours) != len(theirs):
@@ -214,7 +216,7 @@ def _node_details(old: Node, new: Node, alignment: Alignment) -> list[Detail]:
         for a, b in zip(ours, theirs, strict=True)
     ):
         details.append(Detail("outputs", before, after))
-    return details + list(_attribute_details(old, new))
+    return details if is_untouched else details + list(_attribute_details(old, new))
 
 
 def _attribute_details(old: Node, new: Node) -> Iterator[Detail]:
