@@ -11,9 +11,6 @@ import onnx
 import pytest
 
 import graphedit as ge
-from graphedit.display.drawing import draw_graph, draw_node, draw_selection
-from graphedit.inspection.diff import diff
-from graphedit.inspection.diff_drawing import draw as draw_diff
 from tests.support import CHAIN, LOOP, NESTED, chain, data, floats, graph, model
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -21,7 +18,7 @@ SVG = "{http://www.w3.org/2000/svg}"
 
 def parts(picture, kind):
     groups = ElementTree.fromstring(picture._repr_svg_()).iter(f"{SVG}g")
-    return [group for group in groups if group.get("class") == kind]
+    return [group for group in groups if group.get("class") == kind and lines(group)]
 
 
 def lines(group):
@@ -64,7 +61,7 @@ def test_weights_sit_inside_their_node_and_edges_carry_shapes():
         }""",
         w=floats(4, 3),
     )
-    picture = draw_graph(g)
+    picture = g.draw()
     assert sorted(boxes(picture)) == [
         ["MatMul", "n_a", "B: float32[4,3]"],
         ["Mul", "n_y", "B: 2"],
@@ -75,7 +72,7 @@ def test_weights_sit_inside_their_node_and_edges_carry_shapes():
 
 
 def test_operators_are_coloured_by_kind():
-    nodes = parts(draw_graph(ge.example()), "node")
+    nodes = parts(ge.example().draw(), "node")
     fills = {lines(node)[0]: node[1].get("fill") for node in nodes}
     assert fills["Relu"] == fills["Softmax"] and fills["Add"] == fills["Mul"]
     kinds = "MatMul", "Relu", "Add", "Transpose", "LayerNormalization", "x"
@@ -90,92 +87,92 @@ def test_attributes_at_their_defaults_are_left_out():
         }""",
         w=floats(1, 1, 1, 1),
     )
-    shown = boxes(draw_graph(g))
+    shown = boxes(g.draw())
     assert ["Conv", "n_a", "W: float32[1,1,1,1]", "strides = [2, 2]"] in shown
     assert ["Cast", "n_y", "to = int64"] in shown
 
 
 def test_bodies_are_frames_and_implicit_inputs_are_dashed():
-    picture = draw_graph(graph(LOOP))
+    picture = graph(LOOP).draw()
     assert titles(picture, "cluster") == ["body"]
     assert dashed_tensors(picture) == {"z", "x"}
-    nested = draw_graph(graph(NESTED))
+    nested = graph(NESTED).draw()
     assert titles(nested, "cluster") == ["else_branch"] * 2 + ["then_branch"] * 2
     assert dashed_tensors(nested) == {"deep", "x", "c"}
 
 
 def test_a_body_draws_by_itself():
     g = graph(LOOP)
-    for picture in draw_graph(g.node("n_y").subgraphs["body"]), draw_graph(g, "n_y/body"):
+    for picture in g.node("n_y").subgraphs["body"].draw(), g.draw("n_y/body"):
         assert {"Add", "Mul", "Sub", "z", "a"} <= set(titles(picture))
         assert "Neg" not in titles(picture)
 
 
 @pytest.mark.parametrize("depth", [0, 1, 2, 10**9])
 def test_a_node_is_drawn_with_its_neighbours(depth):
-    picture = draw_node(ge.load(chain(11)).node("n5"), depth)
+    picture = ge.load(chain(11)).node("n5").draw(depth)
     names = {box[1] for box in boxes(picture) if box[1:] and box[1].startswith("n")}
     assert names == {f"n{i}" for i in range(11) if abs(i - 5) <= depth}
 
 
 def test_a_neighbour_shows_what_its_bodies_read():
-    picture = draw_node(graph(NESTED).node("n_deep"), 1)
+    picture = graph(NESTED).node("n_deep").draw(1)
     assert "If" in titles(picture) and "Neg" not in titles(picture)
     assert "deep" in dashed_tensors(picture)
-    assert "Sigmoid" in titles(draw_node(graph(NESTED).node("n_u"), 1))
+    assert "Sigmoid" in titles(graph(NESTED).node("n_u").draw(1))
 
 
 def test_a_crowd_of_neighbours_is_cut_with_a_count():
     g = graph(CHAIN)
     for _ in range(300):
         g.op.Abs("a")
-    picture = draw_node(g.node("n_a"), 1)
+    picture = g.node("n_a").draw(1)
     assert "The nearest 60 of 302 nodes." in picture.svg and "Relu" in titles(picture)
 
 
 def test_a_selection_draws_its_nodes_alone():
     g = graph(NESTED)
-    picture = draw_selection(g.find(["Sigmoid", "Neg"]))
+    picture = g.find(["Sigmoid", "Neg"]).draw()
     assert {"Sigmoid", "Neg"} <= set(titles(picture)) and "If" not in titles(picture)
     assert dashed_tensors(picture) == {"deep"}
-    assert "No nodes." in draw_selection(g.find("Conv")).svg
+    assert "No nodes." in g.find("Conv").draw().svg
 
 
 def test_scattered_nodes_are_set_in_rows():
-    width, height = size(draw_selection(ge.load(chain(160)).find("Relu")))
+    width, height = size(ge.load(chain(160)).find("Relu").draw())
     assert width < 800 and height < 2400
 
 
 @pytest.mark.parametrize("count", [61, 700, 20_000])
 def test_a_graph_without_name_scopes_folds_into_parts_that_open(count):
     g = ge.load(chain(count))
-    picture = draw_graph(g)
+    picture = g.draw()
     assert sum(folded(picture).values()) == count
     while groups := folded(picture):
         assert len(boxes(picture)) <= 26
         scope = max(groups)
-        picture = draw_graph(g, scope)
+        picture = g.draw(scope)
         assert repr(picture).startswith(f"<Picture of {groups[scope]:,} nodes in {scope}")
 
 
 def test_many_name_scopes_fold_too_and_each_still_opens():
     g = ge.load(chain(600))
     g.nodes.rename(lambda node: f"/layer.{int(node.name[1:]) // 3}/{node.op_type}")
-    assert len(boxes(draw_graph(g))) <= 26
+    assert len(boxes(g.draw())) <= 26
     for spelling in "/layer.150", "layer.150/":
-        assert repr(draw_graph(g, spelling)).startswith("<Picture of 3 nodes")
-    assert not folded(draw_graph(g, limit=None))
+        assert repr(g.draw(spelling)).startswith("<Picture of 3 nodes")
+    assert not folded(g.draw(limit=None))
 
 
 def test_many_inputs_share_a_box():
     g = ge.new()
     g.add_output(g.op.Sum(*(g.add_input(f"x{i}", np.float32, [1]) for i in range(50))), "y")
-    assert "43 more inputs" in titles(draw_graph(g))
+    assert "43 more inputs" in titles(g.draw())
 
 
 def test_piper_folds_by_name_scope(real):
     g = ge.load(real("piper"))
-    picture = draw_graph(g)
+    picture = g.draw()
     assert {"/enc_p", "/dp", "/flow", "/dec"} <= set(folded(picture))
     assert len(boxes(picture)) < 20 and max(size(picture)) < 900
 
@@ -185,10 +182,10 @@ def test_every_box_of_a_real_model_opens_to_a_small_picture(real, name):
     g = ge.load(real(name))
     pending = [None]
     for scope in pending:
-        picture = draw_graph(g, scope)
+        picture = g.draw(scope)
         assert len(boxes(picture)) <= 90 and len(picture.svg) < 300_000
         # One box of each size will do, since layers repeat.
-        kinds = {size: title for title, size in folded(picture).items() if "…" not in title}
+        kinds = {size: title for title, size in folded(picture).items()}
         pending += [title for size, title in kinds.items() if size > 20 and len(pending) < 12]
     assert len(pending) > 1
 
@@ -203,9 +200,10 @@ def test_names_stay_text(name):
     g.tensor("x").rename(name).set_type(shape=[name[:9], 4])
     g.node("n_b").rename(f"{name}/one")
     g.node("n_y").rename(f"{name}/two")
-    picture = draw_graph(g)
+    picture = g.draw()
     assert ["Relu", name.strip()] in boxes(picture)
-    assert name.strip() in titles(picture) and name.strip() in titles(picture, "cluster")
+    assert name.strip() in titles(picture)
+    assert name.strip().partition("/")[0] in titles(picture, "cluster")
     assert f"[{name[:9]},4]" in titles(picture, "edge")
     tags = {element.tag.removeprefix(SVG) for element in ElementTree.fromstring(picture.svg).iter()}
     assert tags <= {"svg", "g", "title", "text", "path", "polygon", "polyline"}
@@ -215,43 +213,43 @@ def test_control_characters_and_long_names_are_tamed():
     g = graph(CHAIN)
     g.node("n_a").rename("a\x00\nb")
     g.node("n_b").rename("long/" * 5000)
-    picture = draw_graph(g)
+    picture = g.draw()
     assert ["Relu", "a\\x00\\nb"] in boxes(picture) and len(picture.svg) < 20_000
 
 
 def test_nothing_points_at_the_network():
-    svg = draw_graph(ge.example()).svg
+    svg = ge.example().draw().svg
     assert "href" not in svg and "://" not in re.sub(r'xmlns(:\w+)?="[^"]*"', "", svg)
 
 
 def test_odd_and_broken_graphs_draw():
-    assert "No nodes." in draw_graph(ge.new()).svg
+    assert "No nodes." in ge.new().draw().svg
     cycle = model("(float[4] x) => (float[4] y) { a = Add(x, y) y = Mul(a, ghost) }")
-    assert {"Add", "Mul", "ghost"} <= set(titles(draw_graph(ge.load(cycle))))
+    assert {"Add", "Mul", "ghost"} <= set(titles(ge.load(cycle).draw()))
     unknown = graph("(float[4] x) => (float[4] y) { y = my.Op(x) }", imports='"my": 1')
-    assert "my.Op" in titles(draw_graph(unknown))
+    assert "my.Op" in titles(unknown.draw())
     direct = graph("(float[4] x) => (float[4] x, float k) { k = Constant<value_float = 1.0>() }")
-    assert titles(draw_graph(direct)) == ["Constant", "k", "x", "x"]
-    assert len(parts(draw_graph(direct), "edge")) == 2
+    assert titles(direct.draw()) == ["Constant", "k", "x", "x"]
+    assert len(parts(direct.draw(), "edge")) == 2
 
 
 def test_a_function_draws():
     proto = model("(float[4] x) => (float[4] y) { y = my.Twice(x) }", imports='"my": 1')
     text = '<domain: "my", opset_import: ["": 17]> Twice (a) => (b) { b = Add(a, a) }'
     proto.functions.append(onnx.parser.parse_function(text))
-    assert titles(draw_graph(ge.load(proto).node("n_y").function)) == ["Add", "a", "b"]
+    assert titles(ge.load(proto).node("n_y").function.draw()) == ["Add", "a", "b"]
 
 
 def test_a_picture_is_a_snapshot_and_drawing_edits_nothing():
     g = ge.example()
-    before, picture = data(g), draw_graph(g)
-    assert (data(g), len(g.history)) == (before, 0) and draw_graph(g).svg == picture.svg
+    before, picture = data(g), g.draw()
+    assert (data(g), len(g.history)) == (before, 0) and g.draw().svg == picture.svg
     g.node("Relu_0").remove()
     assert "Relu" in titles(picture)
 
 
 def test_pictures_save_as_svg_and_png(tmp_path):
-    picture = draw_graph(graph(CHAIN))
+    picture = graph(CHAIN).draw()
     picture.save(tmp_path / "a.svg").save(str(tmp_path / "a.PNG"))
     assert (tmp_path / "a.svg").read_text("utf-8") == picture._repr_svg_()
     png = (tmp_path / "a.PNG").read_bytes()
@@ -260,7 +258,7 @@ def test_pictures_save_as_svg_and_png(tmp_path):
 
 
 def test_a_very_tall_png_is_scaled_to_fit(tmp_path, capfd):
-    draw_graph(ge.load(chain(400)), limit=None).save(tmp_path / "a.png")
+    ge.load(chain(400)).draw(limit=None).save(tmp_path / "a.png")
     assert 20_000 < struct.unpack(">II", (tmp_path / "a.png").read_bytes()[16:24])[1] < 32_767
     assert capfd.readouterr() == ("", "")
 
@@ -268,21 +266,21 @@ def test_a_very_tall_png_is_scaled_to_fit(tmp_path, capfd):
 def test_mistakes_are_explained(tmp_path):
     g = graph(CHAIN)
     with pytest.raises(ge.SaveError, match=r"\.svg or \.png"):
-        draw_graph(g).save(tmp_path / "a.pdf")
+        g.draw().save(tmp_path / "a.pdf")
     with pytest.raises(ge.SaveError, match="Cannot write"):
-        draw_graph(g).save(tmp_path / "nowhere" / "a.svg")
+        g.draw().save(tmp_path / "nowhere" / "a.svg")
     with pytest.raises(ge.NotFoundError, match="has none"):
-        draw_graph(g, "/encoder")
+        g.draw("/encoder")
     node = g.node("n_b").rename("/encoder/Neg")
     with pytest.raises(ge.NotFoundError, match="Did you mean '/encoder'"):
-        draw_graph(g, "/encodr")
+        g.draw("/encodr")
     with pytest.raises(ge.EditError, match="depth"):
-        draw_node(node, -1)
+        node.draw(-1)
     with pytest.raises(ge.EditError, match="limit"):
-        draw_graph(g, limit=0)
+        g.draw(limit=0)
     node.remove()
     with pytest.raises(ge.EditError, match="removed"):
-        draw_node(node)
+        node.draw()
 
 
 def test_without_pygraphviz_draw_says_what_to_install(monkeypatch):
@@ -290,13 +288,12 @@ def test_without_pygraphviz_draw_says_what_to_install(monkeypatch):
     g = ge.example()
     assert "MatMul" in g._repr_html_()
     with pytest.raises(ge.GraphEditError, match=re.escape("graphedit[draw]")):
-        draw_graph(g)
+        g.draw()
 
 
 def test_pygraphviz_loads_on_first_use_and_prints_nothing():
     script = (
-        "import sys, graphedit as ge; from graphedit.display.drawing import draw_graph\n"
-        "assert 'pygraphviz' not in sys.modules; draw_graph(ge.example())"
+        "import sys, graphedit as ge\nassert 'pygraphviz' not in sys.modules; ge.example().draw()"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
@@ -305,7 +302,7 @@ def test_pygraphviz_loads_on_first_use_and_prints_nothing():
 def drawn_change(g, edit, **options):
     before = g.copy()
     edit(g)
-    return draw_diff(diff(before, g), **options)
+    return before.diff(g).draw(**options)
 
 
 def marked(picture):
@@ -364,7 +361,7 @@ def test_a_long_diff_is_cut_with_a_count():
 def test_a_diff_that_later_edits_outdated_says_so():
     g = ge.example()
     added = g.node("Relu_0").insert_after("Tanh")
-    changes = diff(ge.example(), g)
+    changes = ge.example().diff(g)
     added.remove()
     with pytest.raises(ge.EditError, match=r"Call diff\(\) again"):
-        draw_diff(changes)
+        changes.draw()

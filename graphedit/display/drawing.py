@@ -63,7 +63,7 @@ def _picture(
         scene = Scene(sketch, whole=whole)
         scene.draw(panel, unfolded)
         folded += scene.folded
-        sketch.next_panel()
+        sketch.end_panel()
     summary = count(len(root.nodes), "node") + f" in {plain(root.path)}" * bool(root.path)
     caption = "" if root.nodes else "No nodes."
     if folded:

@@ -13,7 +13,7 @@ from graphedit.errors import GraphEditError
 
 _GAP = 14
 # In points. A notebook shrinks a wider picture until its text is hard to read.
-_PAGE_WIDTH = 1000
+_PAGE_WIDTH = 720
 _NUMBER = r"-?[\d.]+(?:e[-+]?\d+)?"
 
 
@@ -74,7 +74,7 @@ def _moved(source: str, right: float, up: float) -> str:
 
 
 def grid(sources: Sequence[str], most_columns: int) -> list[str]:
-    """Each graph laid out by itself, as a subgraph at its place in a grid.
+    """Each graph laid out by itself, as a cluster at its place in a grid.
 
     Graphviz has `pack` for this, but that drops the edges' labels.
     """
@@ -92,5 +92,5 @@ def grid(sources: Sequence[str], most_columns: int) -> list[str]:
         row, column = divmod(index, columns)
         right = lefts[column] + (wide[column] - _GAP - widths[index]) / 2
         body = _moved(text[text.index("{") :], right, tops[-1] - tops[row] - heights[index])
-        placed.append(f"subgraph {body}")
+        placed.append(f"subgraph cluster_panel_{index} {body}")
     return placed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from html import escape
 
 from graphedit.display.card import Card, Histogram, Table, Toned, plain
@@ -25,10 +26,10 @@ def _text(value: object, most: int = 400) -> str:
 
 def _cell(value: object, *, right: bool = False) -> str:
     tone = f";color:{_TONES[value.tone]};font-weight:600" if isinstance(value, Toned) else ""
-    wrap = ";overflow-wrap:anywhere" if len(str(value)) > 32 else ";white-space:nowrap"
-    return (
-        f'<td style="{_CELL}{"right" if right else "left"}{_CODE}{wrap}{tone}">{_text(value)}</td>'
-    )
+    shown, wrap = _text(value), ";white-space:nowrap"
+    if len(str(value)) > 32:  # A long name breaks best before a slash.
+        shown, wrap = re.sub(r"(?<=\w)/", "<wbr>/", shown), ";overflow-wrap:anywhere"
+    return f'<td style="{_CELL}{"right" if right else "left"}{_CODE}{wrap}{tone}">{shown}</td>'
 
 
 def _heading(value: str, *, right: bool = False, rule: bool = False) -> str:

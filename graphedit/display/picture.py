@@ -36,6 +36,7 @@ class Picture:
             tip = tips.get(found[1].replace("&#45;&gt;", "->"))
             return f"<title>{escape(tip)}</title>\n" if tip else ""
 
+        svg = svg.replace(" viewBox=", ' style="max-width:100%;height:auto" viewBox=', 1)
         self.svg = re.sub(r"<title>(.*?)</title>\n", tooltip, svg)
 
     def __repr__(self) -> str:

@@ -108,7 +108,7 @@ class Scene:
             tip = brief(f"{tensor._name}: {words.type_of(tensor)}" for tensor in tensors)
             self._sketch.arrow(source, target, label, dashed=all(tensors.values()), tip=tip)
 
-    def _members(self, group: Group, opened: Collection[Group]) -> None:
+    def _members(self, group: Group, opened: Collection[Group], around: str = "") -> None:
         for member in group.members:
             if not isinstance(member, Group):
                 self._boxes[member] = self._node(member)
@@ -122,8 +122,9 @@ class Scene:
                     self._members(member, opened)
             else:
                 framed = member.kind == "scope" and len(member.members) > 1
-                with self._sketch.frame(member.path) if framed else nullcontext():
-                    self._members(member, opened)
+                title = member.path.removeprefix(around).lstrip("/") if around else member.path
+                with self._sketch.frame(title) if framed else nullcontext():
+                    self._members(member, opened, member.path if framed else around)
 
     def _marked(self, subject: Node | Tensor, title: str) -> tuple[str, Mark | None]:
         mark = (self._marks or {}).get(subject)

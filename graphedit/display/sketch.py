@@ -34,6 +34,14 @@ def _text(value: str, size: float, colour: str = palette.ON_PAGE, most: int = 48
     return f'<font point-size="{size}" color="{colour}">{safe}</font>'
 
 
+def _border(title: str, strong: bool) -> str:
+    label = f"<b>{_text(title, 11)}</b>" if strong else _text(title, 10)
+    return (
+        f'label=<{label}>; labeljust=l; labelloc=t; style="rounded,filled"; '
+        f'fillcolor="#8080800d"; color="{palette.ON_PAGE}{"" if strong else "66"}";'
+    )
+
+
 class Sketch:
     """Collects what a picture holds. Boxes go by the keys that `box` returns."""
 
@@ -60,7 +68,8 @@ class Sketch:
         if form == "beyond":
             rows, style = [_text(title, 9)], "solid"
         else:
-            rows = [f"<b>{_text(title, 11, palette.INK)}</b>"]
+            # A folded box's title must be whole, since it is what the user types to open it.
+            rows = [f"<b>{_text(title, 11, palette.INK, 160 if form == 'folded' else 48)}</b>"]
             rows += [_text(subtitle, 9, palette.FAINT_INK, 44)] * bool(subtitle)
             rows += [_text(detail, 9, palette.INK) for detail in details]
             style = "filled" + ",rounded" * (form == "node") + ",dashed" * dashed
@@ -75,11 +84,8 @@ class Sketch:
     @contextmanager
     def frame(self, title: str, *, strong: bool = False) -> Iterator[None]:
         """Draws a border around the boxes made inside."""
-        label = f"<b>{_text(title, 11)}</b>" if strong else _text(title, 10)
         self._lines.append(
-            f"subgraph cluster_{next(self._serials)} {{ label=<{label}>; labeljust=l; labelloc=t; "
-            f'style="rounded,filled"; fillcolor="#8080800d"; margin={20 if strong else 10}; '
-            f'color="{palette.ON_PAGE}{"" if strong else "66"}";'
+            f"subgraph cluster_{next(self._serials)} {{ {_border(title, strong)} margin=10;"
         )
         yield
         self._lines.append("}")
@@ -87,19 +93,23 @@ class Sketch:
     def arrow(self, source: str, target: str, label: str, *, dashed: bool, tip: str) -> None:
         self._tips[f"{source}->{target}"] = plain(tip, 400)
         self._lines.append(
-            f"{source} -> {target} [label=<{_text(f'  {label}', 9, most=48)}>, "
+            f"{source} -> {target} [label=<{_text(f'  {label}  ', 9, most=52)}>, "
             f"style={'dashed' if dashed else 'solid'}];"
         )
 
-    def next_panel(self) -> None:
-        """What follows is laid out apart from what came before."""
-        if self._lines:
-            self._panels.append(self._lines)
-            self._lines = []
+    def end_panel(self, title: str = "") -> None:
+        """What follows is laid out apart. With a title, the panel so far gets a border."""
+        if title:
+            # A frame would not make room for the arrows' labels, so it only serves as padding.
+            padding = f'subgraph cluster_{next(self._serials)} {{ label=""; style=invis; margin=6;'
+            self._panels.append([_border(title, True), padding, *self._lines, "}"])
+        elif self._lines:
+            self._panels.append(["color=transparent;", *self._lines])
+        self._lines = []
 
     def picture(self, summary: str, caption: str = "", columns: int = 1) -> Picture:
-        self.next_panel()
-        panels = self._panels or [["blank [style=invis];"]]
+        self.end_panel()
+        panels = self._panels or [["color=transparent; blank [style=invis];"]]
         placed = layout.grid(
             ["\n".join(["digraph {", *_PREAMBLE, *p, "}"]) for p in panels], columns
         )

@@ -71,6 +71,12 @@ def _neighbours(subject: Subject) -> list[Node]:
     return [node for side in sides for node in side[:_MOST_NEIGHBOURS]]
 
 
+def _is_hub(subject: Subject) -> bool:
+    """What feeds many nodes, as an attention mask does, does not make them one place."""
+    made = scopes.present(subject._outputs) if isinstance(subject, NodeState) else []
+    return sum(len(tensor._uses) for tensor in made) > _MOST_NEIGHBOURS
+
+
 class _Places:
     """Changes that touch each other, or share a neighbour, in either graph, are one place."""
 
@@ -90,7 +96,8 @@ class _Places:
     def _joints(self, subject: Subject) -> list[Subject]:
         # A node and its replacement may have nothing in common but an output of the graph.
         made = scopes.present(subject._outputs) if isinstance(subject, NodeState) else []
-        return self.around(subject) + [side for tensor in made for side in self._both(tensor)]
+        near = [s for s in self.around(subject) if s in self.marks or not _is_hub(s)]
+        return near + [side for tensor in made for side in self._both(tensor)]
 
     def __iter__(self) -> Iterator[list[Subject]]:
         """Each place's marked subjects, nearest to its first one first."""
@@ -114,14 +121,12 @@ class _Places:
 def _panel(sketch: Sketch, title: str, shown: list[Subject], marks: dict[Subject, Mark]) -> None:
     nodes = [subject for subject in shown if isinstance(subject, NodeState) and subject._key >= 0]
     own = {subject: marks[subject] for subject in shown if subject in marks}
-    with sketch.frame(title, strong=True):
-        if nodes or own:
-            top = drawing.common_scope(nodes, shown[0]._graph)
-            root = outline(nodes, top, flat=True)
-            Scene(sketch, marks=own).draw(root, set(root.walk()))
-        else:
-            sketch.box("nothing", form="beyond")
-    sketch.next_panel()
+    if nodes or own:
+        root = outline(nodes, drawing.common_scope(nodes, shown[0]._graph), flat=True)
+        Scene(sketch, marks=own).draw(root, set(root.walk()))
+    else:
+        sketch.box("nothing", form="beyond")
+    sketch.end_panel(title)
 
 
 def draw(diff: Diff, *, limit: int | None = 24) -> Picture:
@@ -130,11 +135,9 @@ def draw(diff: Diff, *, limit: int | None = 24) -> Picture:
     What was added has a `+`, what was removed a minus and a dashed border, and what changed a
     `~`. It stops at `limit` changed boxes: see the rest with `diff[20:]` or `diff.where(...)`.
 
-    >>> from graphedit.inspection.diff import diff
-    >>> from graphedit.inspection.diff_drawing import draw
     >>> edited = ge.example()
     >>> _ = edited.node("Relu_0").replace("Gelu")
-    >>> draw(diff(ge.example(), edited))
+    >>> ge.example().diff(edited).draw()
     <Picture of 1 changed place>
     """
     drawing.prepare(limit, diff.before, diff.after)
