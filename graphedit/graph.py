@@ -86,7 +86,7 @@ class Graph(ScopeState, Chainable, Shown):
     @property
     def initializers(self) -> Handles[Tensor]:
         """This scope's initializers, sparse and overridable ones too."""
-        return self.tensors.where(lambda tensor: tensor._weight is not None)
+        return Handles(scopes.initializers(self))
 
     @property
     def tensors(self) -> Handles[Tensor]:

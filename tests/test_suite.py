@@ -62,11 +62,12 @@ def agrees(results, expected):
 
 
 def all_passes(g):
-    for name in ge.passes.__all__:
+    for name in ge.passes.__all__ * 2:  # Twice, since one pass makes work for another.
         try:
             g.apply(getattr(ge.passes, name))
         except ge.EditError as error:
-            assert "convert_opset" in str(error)
+            if "convert_opset" not in str(error):
+                raise
     return g
 
 

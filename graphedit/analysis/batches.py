@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphedit.analysis.closeness import Tolerance, deviation
-from graphedit.core import constants, dump, inference, order, scopes
+from graphedit.core import constants, inference, order, scopes
 from graphedit.core.facts import Dim
 from graphedit.errors import EditError, RunError, VerificationWarning
 from graphedit.runtime.run import first_that_runs
@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 
 
 class BatchCheck:
-    """Made while the model has its old batch size, and confirmed once the batch is free."""
+    """The reference has the old batch size, and the graph a free one."""
 
-    def __init__(self, graph: Graph, inputs: list[Tensor]) -> None:
-        self.graph, self.reference = graph, dump.copy(graph)
+    def __init__(self, graph: Graph, reference: Graph, inputs: list[Tensor]) -> None:
+        self.graph, self.reference = graph, reference
         self.batched = [tensor._name for tensor in inputs]
 
     def confirm(self, interleaved: Mapping[Dim, Dim]) -> None:

@@ -34,6 +34,9 @@ if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
 
+_REFERENCES = (TensorState, NodeState, str)
+
+
 def only_output(node: Node) -> Tensor:
     made = scopes.present(scopes.live_node(node)._outputs)
     if len(made) != 1:
@@ -65,7 +68,7 @@ def as_tensors(scope: Graph, given: object) -> list[Tensor]:
 
 
 def is_reference(given: object) -> bool:
-    return isinstance(given, TensorState | NodeState | str)
+    return isinstance(given, _REFERENCES)
 
 
 def new_constant(scope: Graph, array: arrays.Array, base: str) -> Tensor:
@@ -264,7 +267,8 @@ def make(
     domain = scopes.plain_domain(domain)
     inputs = [as_tensor(scope, given) if is_reference(given) else given for given in inputs]
     attrs = {key: value for key, value in attrs.items() if value is not None}
-    scope = _innermost(scope, [*inputs, *attrs.values()], attrs)
+    if scope._doc.has_bodies:
+        scope = _innermost(scope, [*inputs, *attrs.values()], attrs)
     version = header.import_domain(scope, domain, version)
     is_call = (domain, op_type, "") in scopes.functions(scope)
     schema = None if is_call else schemas.require(op_type, version, domain)

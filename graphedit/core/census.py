@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from onnx import TensorProto
 
 from graphedit.core import constants, scopes
-from graphedit.storage.arrays import AnyTensorProto, byte_size
+from graphedit.storage.arrays import AnyTensorProto, byte_size, element_count
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -30,7 +29,7 @@ def weight_bytes(tensor: Tensor) -> int:
 
 
 def parameters(proto: AnyTensorProto) -> int:
-    return math.prod(proto.dims)
+    return element_count(proto.dims)
 
 
 def storage_of(tensor: Tensor) -> str:

@@ -67,9 +67,8 @@ def _fill_graph(out: GraphProto, scope: Graph) -> None:
     out.input.extend(_described(*port) for port in scope._inputs if port.tensor._alive)
     out.output.extend(_described(*port) for port in scope._outputs)
     listed_as_inputs = scope._doc.header.ir_version < 4 and scope._outer is None
-    for tensor in scopes.roots(scope):
-        if tensor._weight is None:
-            continue
+    for tensor in scopes.initializers(scope):
+        assert tensor._weight is not None
         weight = _named(tensor._weight.proto, tensor._name)
         if isinstance(weight, TensorProto):
             out.initializer.append(weight)
@@ -93,14 +92,14 @@ def function_proto(scope: Graph) -> FunctionProto:
 
 
 def _nodes(scope: Graph, number: int) -> bytes:
-    pieces = []
+    pieces = bytearray()
     headers: dict[int, bytes] = {}
     for node in order.nodes(scope):
         data = node_bytes(node) if node._stale or node._bodies else node._proto.SerializeToString()
         size = len(data)
-        pieces.append(headers.get(size) or headers.setdefault(size, wire.header(number, size)))
-        pieces.append(data)
-    return b"".join(pieces)
+        pieces += headers.get(size) or headers.setdefault(size, wire.header(number, size))
+        pieces += data
+    return bytes(pieces)
 
 
 def node_bytes(node: Node) -> bytes:

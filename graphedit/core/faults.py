@@ -48,6 +48,9 @@ def find(graph: Graph) -> list[Fault]:
             )
             for node in doc.unsorted
         ]
+    if doc.header.ir_version >= 3 and not doc.header.opset_import:
+        message = "The model imports no opset, so its file may be truncated. Export it again."
+        found.append(Fault("opset", "", message))
     for scope in scopes.every_scope(graph):
         found += _structure(scope)
         found += _types(scope)
@@ -225,7 +228,7 @@ def readable(graph: Graph) -> Skeleton:
     """The model's skeleton, unless protobuf could not read it back."""
     try:
         skeleton = dump.skeleton(graph)
-        if graph._doc.retyped:
+        if graph._doc.retyped and graph._doc.has_bodies:
             skeleton.parse()
     except DecodeError as error:
         raise CheckError(

@@ -142,6 +142,7 @@ class _Loader:
             held = self.known.get(name)
             held = self.define_root(name) if held is None or held._weight else held
             held._weight = Weight(weight)
+            scope._weight_order[held] = len(scope._weight_order)
         self.add_nodes(proto)
         outputs = []
         for info in ports_of(proto, "output"):

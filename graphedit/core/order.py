@@ -64,6 +64,8 @@ def must_move(source: Node, target: Node) -> list[Node] | None:
             if producer not in found and (tangled or producer._key >= target._key):
                 found[producer] = None
                 pending.append(producer)
+    if len(found) == 1 and not tangled:
+        return [source]
     return sorted((node for node in found if node._key > target._key), key=lambda n: n._key)
 
 

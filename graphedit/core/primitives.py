@@ -8,8 +8,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from graphedit import limits
 from graphedit.core import order, scopes
 from graphedit.core.state import Declaration, Document, Port, blank_tensor
+from graphedit.errors import EditError
 
 if TYPE_CHECKING:
     from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
@@ -64,10 +66,12 @@ def _note_orphans(doc: Document, tensors: Slots) -> None:
 def put_node(node: Node, after: Node | None) -> None:
     if after is None:
         order.unlink(node)
+        node._graph._doc.nodes -= 1
         node._graph._names.nodes.discard(node._name, node)
         _disuse(node)
     else:
         order.link(node, after)
+        node._graph._doc.nodes += 1
         node._graph._names.nodes.add(node._name, node)
         _use(node)
     _suspect_results(node)
@@ -75,7 +79,10 @@ def put_node(node: Node, after: Node | None) -> None:
 
 def add_node(node: Node) -> None:
     """Put a blank node, with its inputs and outputs filled in, at the end of its scope."""
-    node._graph._doc.journal.do(put_node, node, None, node._graph._ring._prev)
+    doc = node._graph._doc
+    if doc.nodes >= limits.NODES:
+        raise EditError(f"A model cannot be read back with over {limits.NODES:,} nodes. Split it.")
+    doc.journal.do(put_node, node, None, node._graph._ring._prev)
 
 
 def remove_node(node: Node) -> None:
@@ -133,6 +140,21 @@ def _put_outputs(node: Node, outputs: Slots) -> None:
 def set_outputs(node: Node, outputs: Slots) -> None:
     """The new outputs must have no other producer."""
     node._graph._doc.journal.do(_put_outputs, node, node._outputs, outputs)
+
+
+def _trade_producers(first: Tensor, second: Tensor) -> None:
+    """Its own inverse."""
+    ours, theirs = first._producer, second._producer
+    assert ours is not None and theirs is not None
+    first._producer, second._producer = theirs, ours
+    for node, old, new in ((ours, first, second), (theirs, second, first)):
+        node._outputs = tuple([new if tensor is old else tensor for tensor in node._outputs])
+        node._stale = True
+        _suspect_results(node)
+
+
+def trade_producers(first: Tensor, second: Tensor) -> None:
+    first._graph._doc.journal.do(_trade_producers, first, second, second)
 
 
 def put_operator(node: Node, operator: tuple[NodeProto, Bodies | None]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from onnx import FunctionProto
 
@@ -85,6 +85,12 @@ def roots(scope: Graph) -> list[Tensor]:
     return sorted(scope._roots, key=lambda tensor: tensor._serial)
 
 
+def initializers(scope: Graph) -> list[Tensor]:
+    places = scope._weight_order
+    held = (tensor for tensor in scope._roots if tensor._weight is not None)
+    return sorted(held, key=lambda tensor: (places.get(tensor, len(places)), tensor._serial))
+
+
 def tensors_of(scope: Graph) -> list[Tensor]:
     return roots(scope) + [t for node in ring(scope) for t in node._outputs if t is not None]
 
@@ -130,7 +136,7 @@ def is_used(tensor: Tensor) -> bool:
     scope = tensor._graph
     if tensor._exports or scope._mentions.get(tensor._first_name) is tensor:
         return True
-    return bool(tensor._uses) and any(lift(node, scope) for node in tensor._uses)
+    return bool(tensor._uses) and any(n._graph is scope or lift(n, scope) for n in tensor._uses)
 
 
 def is_missing(tensor: Tensor) -> bool:
@@ -142,7 +148,8 @@ def is_output(tensor: Tensor) -> bool:
 
 
 def domain_of(node: Node) -> str:
-    return plain_domain(node._proto.domain)
+    domain = node._proto.domain
+    return domain and plain_domain(domain)
 
 
 def plain_domain(domain: str) -> str:
@@ -155,8 +162,8 @@ def is_op(node: Node | None, *op_types: str) -> bool:
 
 
 def opsets(scope: Graph) -> dict[str, int]:
-    root = root_of(scope)
-    holder = root._proto if isinstance(root._proto, FunctionProto) else root._doc.header
+    root = scope if scope._outer is None else root_of(scope)
+    holder: Any = root._doc.header if root is root._doc.main else root._proto
     cached = root._cache.get("opsets")
     if cached is None or cached[0] is not holder:
         found = {plain_domain(entry.domain): entry.version for entry in holder.opset_import}

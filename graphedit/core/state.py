@@ -61,6 +61,8 @@ class Document:
         self.blobs: list[Blob] = []
         # Tensors are numbered as they are made; those up to `loaded` came with the model.
         self.serials = self.loaded = 0
+        self.nodes = 0
+        self.has_bodies = False
         self.unsorted: list[Node] = []
 
         self.editing = 0
@@ -112,6 +114,8 @@ class ScopeState:
     _outputs: tuple[Port, ...]
     # Initializers, inputs and missing tensors: those that no node makes.
     _roots: dict[Tensor, None]
+    # The place of each loaded initializer in its list, which need not be that of the inputs.
+    _weight_order: dict[Tensor, int]
     _loaded_infos: list[tuple[Tensor | None, ValueInfoProto]]
     # By their loaded names: what annotations and training graphs need, and what is annotated.
     _mentions: dict[str, Tensor]
@@ -220,5 +224,6 @@ def start_scope(
     ring._key, ring._graph, ring._name, ring._op_type = 0, scope, "", ""
     scope._inputs = scope._outputs = ()
     scope._roots, scope._loaded_infos, scope._cache = {}, [], {}
-    scope._mentions, scope._annotated = {}, {}
+    scope._mentions, scope._annotated, scope._weight_order = {}, {}, {}
+    doc.has_bodies |= outer is not None
     return scope

@@ -234,10 +234,7 @@ def hand_over(old: Tensor, new: Tensor) -> None:
         redirect(old, new)
         return
     # The two trade outputs, since the former producer may have to stay for its other ones.
-    before = former._outputs
-    primitives.set_outputs(former, ())
-    primitives.set_outputs(maker, tuple([old if t is new else t for t in maker._outputs]))
-    primitives.set_outputs(former, tuple([new if t is old else t for t in before]))
+    primitives.trade_producers(old, new)
 
 
 def substitute(

@@ -86,7 +86,8 @@ def _bias_after(node: Node) -> tuple[Node, Any] | None:
 
 
 def _convolve(node: Node) -> None:
-    if node.inputs[1].dtype == np.float64:  # Runtimes have no Conv for it.
+    is_whole = len(node.inputs) > 1 and None not in node.inputs[:2]
+    if not is_whole or node.inputs[1].dtype == np.float64:  # Runtimes have no such Conv.
         return
     output, following = node.output, _bias_after(node)
     try:

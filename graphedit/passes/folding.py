@@ -59,14 +59,27 @@ def _fold(node: Node) -> None:
             constant.rename(name)
 
 
+def _give_ranges_scalars(graph: Graph) -> Graph:
+    """Range takes scalars. onnxruntime accepts shape [1] too, but only while it cannot tell."""
+    for node in graph.find("Range", where=lambda node: not node.domain):
+        for index, bound in enumerate(node.inputs):
+            if bound is not None and bound.shape == (1,):
+                scalar = (
+                    bound.value.reshape(()) if bound.is_constant else node.graph.op.Squeeze(bound)
+                )
+                node.set_input(index, scalar)
+    return graph
+
+
 def fold_constants(graph: Graph) -> Graph:
     """Replace nodes that read only constants, and Shapes of static tensors, by their values.
 
     Left alone are random operators, DequantizeLinear, other domains, whatever reads an
     overridable initializer, and results past 1 MiB that are larger than their inputs.
     """
-    graph.find(where=lambda node: not node.domain).each(_fold)
-    return graph
+    with graph.transaction(label="fold_constants"):
+        graph.find(where=lambda node: not node.domain).each(_fold)
+        return _give_ranges_scalars(graph)
 
 
 def inline_constant_ifs(graph: Graph) -> Graph:
@@ -74,7 +87,7 @@ def inline_constant_ifs(graph: Graph) -> Graph:
     with graph.transaction(label="inline_constant_ifs"):
         while decided := graph.find("If", where=lambda n: not n.domain and n.inputs[0].is_constant):
             decided.each(lambda node: node.inline())
-    return graph
+        return _give_ranges_scalars(graph)
 
 
 def inline_functions(graph: Graph) -> Graph:

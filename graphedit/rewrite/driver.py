@@ -113,7 +113,8 @@ class _Worklist:
         changed: list[Any] = [n for n in touched if isinstance(n, NodeState) and n._key >= 0]
         readers = [r for node in changed for t in node._outputs if t for r in t._uses]
         nearby = [n for n in dict.fromkeys([*changed, *readers]) if n._op_type in self.by_op_type]
-        nearby = [n for n in nearby if scopes.lift(n, self.graph) is not None]
+        if doc.has_bodies:
+            nearby = [n for n in nearby if scopes.lift(n, self.graph) is not None]
         return sorted(nearby, key=scopes.position, reverse=True)
 
 

@@ -60,12 +60,12 @@ def set_batch(graph: Graph, size: int | str) -> Graph:
 def _rebatch(graph: Graph, inputs: list[Tensor], old: Dim, wanted: Dim) -> None:
     # A batch that is free at the inputs may still be baked in, as 1, further on.
     mender = _Mender(graph, inputs, old if isinstance(old, int) else 1)
-    check = BatchCheck(graph, inputs)
-    mender.declare(_BATCH)
-    for node in order.walk(graph):
-        if node._key >= 0:
-            mender.mend(node)
-    check.confirm(mender.interleaved)
+    with graph.copy() as reference:
+        mender.declare(_BATCH)
+        for node in order.walk(graph):
+            if node._key >= 0:
+                mender.mend(node)
+        BatchCheck(graph, reference, inputs).confirm(mender.interleaved)
     resize(graph, dict.fromkeys([_BATCH, old] if isinstance(old, str) else [_BATCH], wanted))
     if isinstance(wanted, int):
         mender.spell_out()

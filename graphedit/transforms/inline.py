@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from onnx import FunctionProto
 
-from graphedit import limits
 from graphedit.core import constants, dump, header, operators, order, primitives, scopes, wiring
 from graphedit.core.editing import edit
 from graphedit.core.graft import Graft
@@ -64,10 +63,7 @@ def _call(node: Node, function: Graph) -> list[Tensor]:
     scope, inside = node._graph, order.walk(function)
     if function in operators.called_functions(inside):
         raise EditError(f"{scopes.scope_label(function)} calls itself, so it cannot be inlined.")
-    if len(scope._names.tensors.first) + len(inside) > limits.NODES:
-        raise EditError(
-            f"Inlining {scopes.label(node)} would pass the limit of {limits.NODES:,} nodes."
-        )
+
     for inner in inside:
         domain = scopes.domain_of(inner)
         theirs = scopes.opsets(function).get(domain)

@@ -50,6 +50,7 @@ _NEW_MEANING = {
 # Attribute values that came later than their attribute.
 _NEW_VALUES = {"wrap": 19, "half_pixel_symmetric": 19, "max": 18, "min": 18}
 _FIRST_NEGATIVE_AXES = 11
+_FLOAT_MODULUS = 28
 _IR_BY_FIRST_ELEM = {17: 9, 21: 10, 23: 11, 24: 12, 25: 13, 27: 14}
 _DECOMPOSABLE = {"Gelu": "gelu", "LayerNormalization": "layer_norm", "HardSwish": "hard_swish"}
 
@@ -197,6 +198,9 @@ def _respelled(
     node: Node, old: schemas.Schema, new: schemas.Schema, version: int
 ) -> GraphProto | None:
     """The same node under the new schema, if that needs no more than moving arguments."""
+    is_float_modulus = node._op_type == "Mod" and arrays.is_float(node.inputs[0].dtype)
+    if is_float_modulus and not node.argument("fmod") and version < _FLOAT_MODULUS:
+        return None
     proto = operators.stand_in(node)
     own = {attribute.name: attribute for attribute in node._proto.attribute}
     differing = {

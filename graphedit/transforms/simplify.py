@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import io
+import os
 import tempfile
 import warnings
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -80,7 +82,7 @@ def _simplified(skeleton: Skeleton, options: dict[str, Any]) -> tuple[Skeleton, 
         else:
             source = ModelProto.FromString(skeleton.to_bytes())
         try:
-            with progress("Simplifying"), redirect_stdout(io.StringIO()):
+            with _silenced():
                 model, _ = onnxsim.simplify(source, **options)
         except Exception as error:  # onnxsim passes on the errors of all that it calls.
             cause = " ".join(str(error).split())[:500]
@@ -91,6 +93,21 @@ def _simplified(skeleton: Skeleton, options: dict[str, Any]) -> tuple[Skeleton, 
     for blob in result.blobs:
         blob.location = None  # To be laid out like any weight that an edit made.
     return result, parsed
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """onnxsim prints from Python and from C++. A progress bar needs the terminal left as it is."""
+    with ExitStack() as stack:
+        stack.enter_context(progress("Simplifying"))
+        stack.enter_context(redirect_stdout(io.StringIO()))
+        with suppress(OSError):
+            if not os.isatty(2):
+                original = os.dup(2)
+                stack.callback(os.close, original)
+                stack.callback(os.dup2, original, 2)
+                os.dup2(stack.enter_context(open(os.devnull, "wb")).fileno(), 2)
+        yield
 
 
 def _confirm(graph: Graph, reference: Graph, feeds: ManyFeeds) -> None:
