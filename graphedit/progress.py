@@ -16,7 +16,13 @@ _one_bar = threading.Lock()
 
 
 def _watched() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    # Importing ipykernel does not make a notebook, but writing to its stream does.
+    if any(kind.__module__.startswith("ipykernel.") for kind in type(sys.stderr).__mro__):
+        return True
+    try:
+        return sys.stderr.isatty()
+    except (AttributeError, ValueError):  # There is none, or it is closed or a stand-in.
+        return False
 
 
 class _Bar:

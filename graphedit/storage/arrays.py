@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +71,17 @@ def byte_size(proto: AnyTensorProto) -> int:
         return sum(map(len, proto.string_data))
     dtype = numpy_dtype(proto.data_type)
     bits = _PACKED_BITS.get(proto.data_type, 0 if dtype is None else dtype.itemsize * 8)
-    return (math.prod(proto.dims) * bits + 7) // 8
+    return (element_count(proto.dims) * bits + 7) // 8
+
+
+def element_count(dims: Sequence[int]) -> int:
+    """The product, cut off far past any real size: many huge sizes take long to multiply."""
+    if len(dims) <= 8:
+        return math.prod(dims)
+    count = 1
+    for size in dims:
+        count = max(-(2**128), min(count * size, 2**128))
+    return count
 
 
 def _is_plain(data_type: int) -> bool:
@@ -87,7 +97,7 @@ def to_array(proto: AnyTensorProto, name: str = "") -> Array:
         array = _dense(proto) if isinstance(proto, TensorProto) else _densified(proto)
     except (ValueError, TypeError, KeyError, IndexError, OverflowError) as error:
         raise LoadError(
-            f"The data of constant {name!r}, of shape {list(proto.dims)}, cannot be read: "
+            f"The data of constant {name!r}, of shape {proto.dims[:]!s:.80}, cannot be read: "
             f"{error}. Give it a value with set_value()."
         ) from error
     array.flags.writeable = False
@@ -109,12 +119,15 @@ def _dense(proto: TensorProto) -> Array:
         return np.array([text(s) for s in proto.string_data], object).reshape(proto.dims)
     if proto.data_type in _PACKED_BITS and byte_size(proto) > 4 * proto.ByteSize():
         raise ValueError("there is too little of it")
-    return numpy_helper.to_array(proto)
+    try:
+        return numpy_helper.to_array(proto)
+    except ValueError as error:  # onnx's message blames the file's format.
+        raise ValueError("it does not fit that shape and its type") from error
 
 
 def _densified(proto: SparseTensorProto) -> Array:
     values, indices = _dense(proto.values), _dense(proto.indices)
-    if math.prod(proto.dims) * values.itemsize > limits.GENERATED_BYTES:
+    if element_count(proto.dims) * values.itemsize > limits.GENERATED_BYTES:
         raise ValueError("as a dense array it is past the limit of 2 GiB")
     dense = np.full(proto.dims, "", object) if values.dtype == object else None
     dense = np.zeros(proto.dims, values.dtype) if dense is None else dense

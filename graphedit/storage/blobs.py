@@ -17,7 +17,7 @@ from typing import Any
 from onnx import TensorProto
 
 from graphedit.errors import LoadError
-from graphedit.storage.sources import CHUNK, FileSource, MemorySource, Source
+from graphedit.storage.sources import CHUNK, MOST_HELD, FileSource, MemorySource, Source
 
 LARGE = 1024
 MAGIC = b"\x00\xf7graphedit blob\x9d\x00"
@@ -64,10 +64,10 @@ class Blob:
 
     def __reduce__(self) -> tuple[Any, ...]:
         source = self.source
-        place: bytes | tuple[Path, tuple[int, int, int], int, int]
-        large = isinstance(source, FileSource) and source.size > _PICKLE_BY_PATH
+        place: bytes | tuple[Path, tuple[int, int, int], int, int, int]
+        large = isinstance(source, FileSource) and source.model_size > _PICKLE_BY_PATH
         if isinstance(source, FileSource) and large and source.is_at_its_path():
-            place = (source.path, source.identity, self.offset, self.size)
+            place = (source.path, source.identity, source.model_size, self.offset, self.size)
         else:
             place = bytes(self.view())
         return _unpickle, (self.marker, self.location, place)
@@ -78,17 +78,22 @@ _reopened: weakref.WeakValueDictionary[object, FileSource] = weakref.WeakValueDi
 
 def _unpickle(marker: bytes, location: str | None, place: Any) -> Blob:
     if (known := _blobs.get(marker)) is not None:
+        lost = isinstance(known.source, FileSource) and not known.source.is_intact()
+        if lost and isinstance(place, bytes):
+            known.source, known.offset = MemorySource(place), 0
         return known
     if isinstance(place, bytes):
         return Blob(MemorySource(place), 0, len(place), location, marker)
-    path, identity, offset, size = place
-    source = _reopened.get((path, identity)) or (FileSource(path) if path.is_file() else None)
+    path, identity, model_size, offset, size = place
+    source = _reopened.get((path, identity))
+    if source is None and path.is_file():
+        source = FileSource(path, hold=len(_reopened) < MOST_HELD)
     if source is None or source.identity != identity:
         raise LoadError(
             f"This graph left its weights in {str(path)!r}, which was changed or removed after "
             "the graph was pickled. Load the model again."
         )
-    _reopened[path, identity] = source
+    _reopened[path, identity], source.model_size = source, model_size
     return Blob(source, offset, size, location, marker)
 
 

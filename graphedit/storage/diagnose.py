@@ -6,12 +6,21 @@ import re
 
 from graphedit import limits
 
-_KINDS = [
+_FAILED_DOWNLOADS = [
     (rb"version https://git-lfs", "a Git LFS pointer", "Fetch the model with `git lfs pull`."),
     (
         rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--)",
         "an HTML page",
         "Download the raw file, not the page that shows it.",
+    ),
+]
+_KINDS = [
+    *_FAILED_DOWNLOADS,
+    # It starts with a length, which may look like the signature of any format below.
+    (
+        rb".{4}\0{4}\{\s*[\"}]",
+        "a safetensors file, which has weights but no graph",
+        "Export the model to ONNX from its framework.",
     ),
     (
         rb"PK\x03\x04",
@@ -22,11 +31,6 @@ _KINDS = [
         rb"\x80[\x02-\x05]",
         "a pickle, such as a PyTorch checkpoint",
         "Export the model with torch.onnx.export.",
-    ),
-    (
-        rb".{4}\0{4}\{\s*[\"}]",
-        "a safetensors file, which has weights but no graph",
-        "Export the model to ONNX from its framework.",
     ),
     (rb".{4}TFL3", "a TFLite model", "Convert it to ONNX, for example with tf2onnx."),
     (
@@ -50,6 +54,18 @@ def other_format(start: bytes) -> str | None:
     return None
 
 
+def failed_download(start: bytes) -> str | None:
+    """The cause and the cure, if these bytes stand in for a file that was never fetched."""
+    for pattern, kind, cure in _FAILED_DOWNLOADS:
+        if re.match(pattern, start):
+            return f"is {kind}, not the weights. {cure}"
+    return None
+
+
+def starts_like_a_model(start: bytes) -> bool:
+    return bool(re.match(rb"\x08([\x01-\x20]([\x12\x1a\x22\x28\x32\x3a\x42]|$)|$)", start))
+
+
 def why_unreadable(start: bytes, error: Exception | None) -> str:
     if known := other_format(start):
         return known
@@ -58,6 +74,8 @@ def why_unreadable(start: bytes, error: Exception | None) -> str:
             f"nests its bodies deeper than the limit of {limits.NESTING}, which protobuf cannot "
             "read. Export it with flatter control flow."
         )
-    if re.match(rb"\x08[\x01-\x20]([\x12\x1a\x22\x28\x32\x3a\x42]|$)", start):
+    if isinstance(error, MemoryError) or re.search("(?i)alloc|memory", str(error)):
+        return "needs more memory to parse than there is. Save its weights as external data."
+    if starts_like_a_model(start):
         return "starts like an ONNX model but is truncated or damaged. Download or export it again."
     return "is not an ONNX model. Check the path, or export the model to ONNX."

@@ -8,19 +8,19 @@ from pathlib import Path, PureWindowsPath
 from onnx import ModelProto, TensorProto
 
 from graphedit.errors import LoadError
-from graphedit.storage import wire
+from graphedit.storage import diagnose, wire
 from graphedit.storage.arrays import byte_size
 from graphedit.storage.blobs import Blob
-from graphedit.storage.sources import FileSource
-
-# A model may have a file for each tensor, and a process has few descriptors.
-_MOST_HELD = 32
+from graphedit.storage.sources import MOST_HELD, FileSource
 
 
 def attach(model: ModelProto, path: Path) -> list[Blob]:
     """Give every external tensor of the model at `path` a marker. No weight is read."""
     files: dict[str, FileSource] = {}
-    blobs = []
+    # Tied weights name one range, and stay one.
+    ranges: dict[tuple[str, int, int], Blob] = {}
+    blobs, hold = [], True
+    folders = [path.parent.resolve(), path.resolve().parent]
     for tensor in wire.messages_in(model, "TensorProto"):
         if tensor.data_location != TensorProto.EXTERNAL:
             continue
@@ -28,7 +28,14 @@ def attach(model: ModelProto, path: Path) -> list[Blob]:
         entries = {entry.key: wire.text(entry.value) for entry in tensor.external_data}
         location = entries.get("location", "")
         if location not in files:
-            files[location] = FileSource(_find(path, location, name), hold=len(files) < _MOST_HELD)
+            try:
+                files[location] = FileSource(_find(folders, location, name), hold=hold)
+            except OSError as error:
+                raise LoadError(
+                    f"The external data file {location!r} cannot be read: {error.strerror}. "
+                    "Check its permissions."
+                ) from error
+            hold = files[location].is_held and len(files) < MOST_HELD
         file = files[location]
         try:
             offset = int(entries.get("offset") or 0)
@@ -41,23 +48,31 @@ def attach(model: ModelProto, path: Path) -> list[Blob]:
                 f"bytes: {entries}. Export the model again."
             )
         if offset + size > file.size:
+            if stand_in := diagnose.failed_download(file.read(0, min(file.size, 256))):
+                raise LoadError(f"The external data file {location!r} {stand_in}")
             raise LoadError(
                 f"The external data file {location!r} is too short: it has {file.size:,} bytes, "
                 f"and {name!r} ends at {offset + size:,}. Download or copy it again."
             )
-        blobs.append(Blob(file, offset, size, location))
+        if (location, offset, size) not in ranges:
+            ranges[location, offset, size] = Blob(file, offset, size, location)
+        blobs.append(ranges[location, offset, size])
         tensor.raw_data = blobs[-1].marker
+    total = sum(file.size for file in files.values())
+    for file in files.values():
+        file.model_size = total
     return blobs
 
 
-def _find(model: Path, location: str, tensor: str) -> Path:
-    folders = [model.parent.resolve(), model.resolve().parent]
+def _find(folders: list[Path], location: str, tensor: str) -> Path:
     refusal = LoadError(
         f"The external data of {tensor!r} is at {location!r}, outside the model's folder, so it "
         "is not read. Put the data file beside the model, and name it by a relative path."
     )
     spelled = PureWindowsPath(location)
-    if not location or "\0" in location or spelled.anchor or ".." in spelled.parts:
+    # Except on Windows, a name such as "w:0" has no drive.
+    is_absolute = spelled.root or Path(location).anchor
+    if not location or "\0" in location or is_absolute or ".." in spelled.parts:
         raise refusal
     for folder in folders:
         for relative in (location, spelled.as_posix()):
@@ -68,5 +83,5 @@ def _find(model: Path, location: str, tensor: str) -> Path:
                 return real
     raise LoadError(
         f"The external data file {location!r}, which holds {tensor!r}, is missing. "
-        f"Put it beside the model, in {str(model.parent)!r}."
+        f"Put it beside the model, in {str(folders[0])!r}."
     )

@@ -12,12 +12,13 @@ from onnx import ModelProto
 
 from graphedit.errors import LoadError, suggestion
 from graphedit.storage import diagnose, external, text_formats, wire
-from graphedit.storage.blobs import LARGE, Blob
+from graphedit.storage.blobs import LARGE, MAGIC, Blob
 from graphedit.storage.skeleton import Skeleton, strip
 from graphedit.storage.sources import READ_WHOLE, FileSource, MemorySource, Source
 
 ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | ModelProto
 M = TypeVar("M", bound=Message)
+_PROTO = "The ModelProto"
 
 
 def read(source: ModelSource) -> tuple[Skeleton, ModelProto]:
@@ -51,6 +52,13 @@ def _from_path(path: Path, label: str) -> tuple[Skeleton, ModelProto]:
             example = f", such as {inside[0]!r}" if inside else ""
             raise LoadError(f"{label} is a folder. Give the path of a model file in it{example}.")
         if not path.exists():
+            if path.is_symlink():
+                raise LoadError(
+                    f"{label} is a symlink to {os.readlink(path)!r}, which does not exist. "
+                    "Download the model again, or copy it with its links followed."
+                )
+            if "://" in label:
+                raise LoadError(f"{label} is a URL. Download the file, and give its path.")
             beside = sorted(os.listdir(path.parent)) if path.parent.is_dir() else []
             near = suggestion(path.name, (n for n in beside if ".onnx" in n.lower()))
             raise LoadError(f"{label} does not exist.{near or ' Check the path.'}")
@@ -64,7 +72,9 @@ def _from_path(path: Path, label: str) -> tuple[Skeleton, ModelProto]:
         raise LoadError(f"{label} cannot be read: {cause}. Check the path.") from error
 
 
-def _from_proto(model: ModelProto, path: Path | None = None) -> tuple[Skeleton, ModelProto]:
+def _from_proto(
+    model: ModelProto, path: Path | None = None, label: str = _PROTO
+) -> tuple[Skeleton, ModelProto]:
     held: list[Blob] = []
     try:
         source = MemorySource(model.SerializeToString())
@@ -74,25 +84,41 @@ def _from_proto(model: ModelProto, path: Path | None = None) -> tuple[Skeleton, 
             if len(raw := tensor.raw_data) >= LARGE:
                 held.append(Blob(MemorySource(raw), 0, len(raw), ""))
                 tensor.raw_data = held[-1].marker
-        source = MemorySource(model.SerializeToString())
-    skeleton, parsed = _parse(source, "The ModelProto", path)
+        try:
+            source = MemorySource(model.SerializeToString())
+        except (EncodeError, ValueError) as error:
+            raise LoadError(
+                f"{label} has more than 2 GiB outside its raw weights, or nests too deep, for "
+                "protobuf. Store its weights in raw_data."
+            ) from error
+    skeleton, parsed = _parse(source, label, path, from_proto=True)
     return replace(skeleton, blobs=skeleton.blobs + held, file=None), parsed
 
 
-def _parse(source: Source, label: str, path: Path | None) -> tuple[Skeleton, ModelProto]:
+def _parse(
+    source: Source, label: str, path: Path | None, *, from_proto: bool = False
+) -> tuple[Skeleton, ModelProto]:
     start = source.read(0, min(source.size, 4096))
     failure = None
     try:
         data, blobs = strip(source)
         model = ModelProto.FromString(data)
-    except (wire.MalformedError, DecodeError, UnicodeDecodeError) as error:
+    except (wire.MalformedError, DecodeError, UnicodeDecodeError, MemoryError) as error:
         failure = error
     if failure or not _is_model(model):
-        known = diagnose.other_format(start)
+        if from_proto and not failure:
+            raise LoadError(f"{label} is empty: it has no graph. Give a whole ONNX model.")
+        known = from_proto or diagnose.other_format(start)
         name = None if known else text_formats.guess(start) or text_formats.named_by(path)
-        if name and label != "The ModelProto":
-            return _from_proto(text_formats.parse(source.read(0, source.size), name, label), path)
+        if name and not (failure and diagnose.starts_like_a_model(start)):
+            parsed = text_formats.parse(source.read(0, source.size), name, label)
+            return _from_proto(parsed, path, label)
         raise LoadError(f"{label} {diagnose.why_unreadable(start, failure)}") from failure
+    if not from_proto and data.count(MAGIC) > len(blobs):
+        raise LoadError(
+            f"{label} holds graphedit's internal markers where weights should be. Write it again "
+            "with save() or to_model()."
+        )
     if path is not None and b"location" in data and (found := external.attach(model, path)):
         return Skeleton(model.SerializeToString(), blobs + found, path, external=True), model
     return Skeleton(data, blobs, path, file=Blob(source, 0, source.size, "")), model

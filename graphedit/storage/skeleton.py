@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from google.protobuf.message import EncodeError
 from onnx import ModelProto, TensorProto
 
 from graphedit import limits
@@ -18,6 +19,7 @@ from graphedit.storage.wire import M
 Chunk = bytes | Blob
 _WINDOW = 1 << 14
 _LONGEST_HEADER = 16
+_NODE_TAGS = {"GraphProto": 1 << 3 | 2, "FunctionProto": 7 << 3 | 2}
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,13 @@ class Skeleton:
 
     def with_model(self, model: ModelProto) -> Skeleton:
         """Another model, of the same origin and layout."""
-        data = model.SerializeToString()
+        try:
+            data = model.SerializeToString()
+        except EncodeError as error:
+            raise GraphEditError(
+                "This model has more than 2 GiB outside its raw weights, which protobuf cannot "
+                "hold. Save its parts with external_data=True, and load those."
+            ) from error
         return replace(self, data=data, blobs=blobs_in(data), file=None)
 
     def parse(self) -> ModelProto:
@@ -59,11 +67,19 @@ def too_many_nodes() -> LoadError:
 
 def strip(source: Source, kind: str = "ModelProto") -> tuple[bytes, list[Blob]]:
     """The message in `source`, with a marker for each large `raw_data`."""
-    blobs: list[Blob] = []
-    return _strip(source, 0, source.size, kind, blobs, 0), blobs
+    found = _Found()
+    return _strip(source, 0, source.size, kind, found, 0), found.blobs
 
 
-def _strip(source: Source, start: int, end: int, kind: str, blobs: list[Blob], depth: int) -> bytes:
+@dataclass
+class _Found:
+    blobs: list[Blob] = field(default_factory=list)
+    # Counted before protobuf parses them, which takes a hundred times the bytes of an empty one.
+    nodes: int = 0
+
+
+def _strip(source: Source, start: int, end: int, kind: str, found: _Found, depth: int) -> bytes:
+    blobs, node_tag = found.blobs, _NODE_TAGS.get(kind, -1)
     onward = wire.TOWARDS_TENSORS[kind]
     pieces = []
     kept = at = base = start
@@ -73,10 +89,10 @@ def _strip(source: Source, start: int, end: int, kind: str, blobs: list[Blob], d
         if i > safe:
             window, base, i = source.read(at, min(_WINDOW, end - at)), at, 0
             safe = len(window) - (_LONGEST_HEADER if at + len(window) < end else 2)
-            if nodes > limits.NODES and kind == "GraphProto":
+            if found.nodes + nodes > limits.NODES:
                 raise too_many_nodes()
         tag = window[i]
-        nodes += tag == 10
+        nodes += tag == node_tag
         if tag & 0x87 == 2 and i <= safe and window[i + 1] < 128:
             at += window[i + 1] + 2
             continue
@@ -89,13 +105,14 @@ def _strip(source: Source, start: int, end: int, kind: str, blobs: list[Blob], d
             blobs.append(Blob(source, first, at - first, ""))
             inner = blobs[-1].marker
         elif number in onward:
-            inner = _strip(source, first, at, onward[number], blobs, depth + 1)
+            inner = _strip(source, first, at, onward[number], found, depth + 1)
         else:
             continue
         pieces += [_held(source, kept, here), wire.header(number, len(inner)), inner]
         kept = at
     if at > end:
         raise wire.TruncatedError
+    found.nodes += nodes
     return b"".join([*pieces, _held(source, kept, end)])
 
 

@@ -6,10 +6,11 @@ import errno
 import gc
 import io
 import os
+import tempfile
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,10 +18,13 @@ from graphedit.errors import LoadError
 
 CHUNK = 8 << 20
 READ_WHOLE = 1 << 20
+# A model may have a file for each tensor, and a process has few descriptors.
+MOST_HELD = 32
 # Windows cannot replace a file that is open.
 _CAN_HOLD = os.name != "nt"
 _CLOCK_TICK_NS = 10_000_000
 _open_sources: weakref.WeakSet[FileSource] = weakref.WeakSet()
+_holders: weakref.WeakSet[FileSource] = weakref.WeakSet()
 
 
 class MemorySource:
@@ -38,6 +42,21 @@ class MemorySource:
         out.write(self.view(offset, size))
 
 
+class _Refuge:
+    """One nameless file, for the contents of any number of files that are about to be replaced."""
+
+    def __init__(self, folder: Path) -> None:
+        self.file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
+
+    def take(self, source: FileSource) -> int:
+        start = self.file.seek(0, os.SEEK_END)
+        for at in range(0, source.size, CHUNK):
+            self.file.write(source.read(at, min(CHUNK, source.size - at)))
+        self.file.flush()
+        return start
+
+
 class FileSource:
     """A file whose bytes are either those it had when it was opened, or an error.
 
@@ -48,11 +67,15 @@ class FileSource:
     def __init__(self, path: Path, *, hold: bool = True) -> None:
         self.path = path
         self._held: io.FileIO | None = None
-        self._kept: MemorySource | None = None
-        if hold and _CAN_HOLD:
+        self._kept: tuple[_Refuge, int] | None = None
+        if hold and _CAN_HOLD and not _descriptor_to_spare():
+            gc.collect()  # Dropped graphs are cycles, and hold their files until collected.
+        if hold and _descriptor_to_spare():
             self._hold()
         self._stat = os.fstat(self._held.fileno()) if self._held else path.stat()
         self.size = self._stat.st_size
+        # Of all the files of its model together.
+        self.model_size = self.size
         # A write in the same tick of the file system's clock would leave no trace.
         age = time.time_ns() - self._stat.st_mtime_ns
         if 0 <= age < _CLOCK_TICK_NS:
@@ -62,6 +85,23 @@ class FileSource:
     @property
     def identity(self) -> tuple[int, int, int]:
         return _identity(self._stat)
+
+    @property
+    def is_held(self) -> bool:
+        return self._held is not None
+
+    def is_intact(self) -> bool:
+        try:
+            self.read(0, 0)
+        except LoadError:
+            return False
+        return True
+
+    def is_only_at(self, path: Path) -> bool:
+        """Whether `path` is this very file, unchanged, and no link of either kind."""
+        now = path.lstat()
+        same = os.path.samestat(now, self._stat) and _identity(now) == self.identity
+        return same and now.st_nlink == 1 and self.is_intact()
 
     def is_at_its_path(self) -> bool:
         try:
@@ -75,20 +115,24 @@ class FileSource:
         except OSError as error:
             if error.errno != errno.EMFILE:
                 raise
-        gc.collect()  # Dropped graphs are cycles, and hold their files until collected.
+        gc.collect()
         return io.FileIO(self.path)
 
     def _hold(self) -> None:
         self._held = self._open()
         weakref.finalize(self, self._held.close)
+        _holders.add(self)
 
-    def outlive_replacement(self) -> None:
+    def outlive_replacement(self, refuge: _Refuge | None) -> _Refuge | None:
+        """Returns the refuge, if there is one by now, for the next file to share."""
         if self._held or self._kept:
-            return
-        if _CAN_HOLD and self.size > READ_WHOLE:
+            return refuge
+        if _descriptor_to_spare():
             self._hold()
-        else:
-            self._kept = MemorySource(self.read(0, self.size))
+            return refuge
+        refuge = refuge or _Refuge(self.path.parent)
+        self._kept = refuge, refuge.take(self)
+        return refuge
 
     def _changed(self) -> LoadError:
         return LoadError(
@@ -110,8 +154,12 @@ class FileSource:
     def _unchanged(self) -> Iterator[io.FileIO]:
         try:
             file = self._held or self._open()
-        except OSError as error:
+        except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
             raise self._changed() from error
+        except OSError as error:
+            raise LoadError(
+                f"Weights that were left in {str(self.path)!r} cannot be read: {error.strerror}."
+            ) from error
         try:
             yield file
             self._confirm(file)
@@ -121,16 +169,13 @@ class FileSource:
 
     def read(self, offset: int, size: int) -> bytes:
         if self._kept:
-            return self._kept.read(offset, size)
-        pieces = []
+            refuge, start = self._kept
+            return _read_at(refuge.file, start + offset, size)
         with self._unchanged() as file:
-            while size:
-                piece = _read_at(file, offset, min(size, 2**30))
-                if not piece:
-                    raise self._changed()
-                pieces.append(piece)
-                offset, size = offset + len(piece), size - len(piece)
-        return b"".join(pieces)
+            data = _read_at(file, offset, size)
+        if len(data) < size:
+            raise self._changed()
+        return data
 
     view = read
 
@@ -158,16 +203,36 @@ def _ownership(stat: os.stat_result) -> tuple[int, ...]:
     return stat.st_nlink, stat.st_mode, stat.st_uid, stat.st_gid
 
 
-def _read_at(file: io.FileIO, offset: int, size: int) -> bytes:
-    if hasattr(os, "pread"):  # Threads and forked processes share a descriptor's position.
-        return os.pread(file.fileno(), size, offset)
-    file.seek(offset)
-    return file.read(size)
+def _descriptor_to_spare() -> bool:
+    """Graphs hold a quarter of the process's descriptors at most."""
+    if not _CAN_HOLD:
+        return False
+    limit = os.sysconf("SC_OPEN_MAX")
+    return limit < 0 or len(_holders) < limit // 4
+
+
+def _read_at(file: BinaryIO, offset: int, size: int) -> bytes:
+    """Short only where the file ends."""
+    pieces = []
+    while size:
+        if hasattr(os, "pread"):  # Threads and forked processes share a descriptor's position.
+            piece = os.pread(file.fileno(), min(size, 2**30), offset)
+        else:
+            file.seek(offset)
+            piece = file.read(min(size, 2**30))
+        if not piece:
+            break
+        pieces.append(piece)
+        offset, size = offset + len(piece), size - len(piece)
+    return b"".join(pieces)
 
 
 def before_replacing(paths: set[Path]) -> None:
     """Let every open graph keep the weights that it has in these files."""
-    real = {path.resolve() for path in paths}
+    # A symlink is replaced itself, which leaves the file behind it alone.
+    real = {path.parent.resolve() / path.name for path in paths}
+    refuge = None
     for source in list(_open_sources):
         if source.path in real and source.is_at_its_path():
-            source.outlive_replacement()
+            with suppress(LoadError):  # Another graph's loss must not stop this save.
+                refuge = source.outlive_replacement(refuge)

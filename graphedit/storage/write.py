@@ -15,19 +15,29 @@ from graphedit import limits
 from graphedit.errors import SaveError
 from graphedit.progress import progress
 from graphedit.storage import text_formats
-from graphedit.storage.layout import Layout
+from graphedit.storage.layout import Layout, temporary_name
 from graphedit.storage.skeleton import Chunk, Skeleton, inline, size_of, splice
-from graphedit.storage.sources import before_replacing
+from graphedit.storage.sources import FileSource, before_replacing
+
+# onnx.load refuses data that has a second hard link, so a twin is a copy where that is cheap.
+_WORTH_LINKING = 64 << 20
 
 
 def write(skeleton: Skeleton, target: str | os.PathLike[str], external: bool | None) -> None:
+    if not isinstance(target, str | os.PathLike) or "\0" in os.fspath(target):
+        raise SaveError(f"Cannot save to {target!r:.80}. Give the path of a file.")
     path = Path(os.path.expanduser(target)).absolute()
+    text_format = text_formats.named_by(path)
     too_large = skeleton.size > limits.PROTOBUF_BYTES
     if too_large and external is False:
         raise SaveError("A model past 2 GiB does not fit one file. Leave external_data unset.")
+    if text_format and (external or too_large):
+        raise SaveError(f"The {text_format} format is written without external data. Use .onnx.")
     try:
+        if path.is_dir():
+            raise SaveError(f"{os.fspath(target)!r} is a folder. Give the path of a file in it.")
         with progress(f"Saving {path.name}", skeleton.size) as advance, _Staging(advance) as stage:
-            if text_format := text_formats.named_by(path):
+            if text_format:
                 model = ModelProto.FromString(skeleton.to_bytes())
                 stage.put([text_formats.serialize(model, text_format)], path)
             elif external or too_large or (external is None and skeleton.external):
@@ -35,6 +45,8 @@ def write(skeleton: Skeleton, target: str | os.PathLike[str], external: bool | N
                 _write_with_data(Layout(skeleton, path, everything=everything), path, stage)
             else:
                 stage.put([skeleton.file] if skeleton.file else splice(skeleton.data, inline), path)
+    except SaveError:
+        raise
     except OSError as error:
         failure = SaveError(
             f"Cannot save {os.fspath(target)!r}: {error.strerror or error}. Check that its folder "
@@ -49,35 +61,65 @@ def _write_with_data(layout: Layout, path: Path, stage: _Staging) -> None:
 
     It names the new data by temporary names, and stands at `path` while the old data is replaced.
     """
+    exists = path.exists()
+    if exists and not path.is_file():
+        raise SaveError(f"{str(path)!r} is a pipe or a device. Save with external_data=False.")
     finals = {name: path.parent / name for name in layout.files}
     clashing = {name for name, final in finals.items() if final.exists()}
-    durable = path.exists() or bool(clashing)
+    for name in [name for name in clashing if _holds(finals[name], layout.files[name])]:
+        _sync(finals.pop(name))
+        clashing.remove(name)
+    durable = exists or bool(clashing)
     drafts = {name: stage.draft(layout.files[name], finals[name], durable) for name in finals}
     model = stage.draft(layout.model({}), path, durable)
-    before_replacing({path, *(finals[name] for name in clashing)})
-    if clashing and path.exists():
-        aliases = {name: stage.alias(draft) for name, draft in drafts.items()}
-        interim = stage.draft(layout.model({n: a.name for n, a in aliases.items()}), path, True)
-        # From here the aliases must survive a failure, since the model at `path` may need them.
-        stage.leftovers -= set(aliases.values())
-        _replace(interim, path, durable)
-    else:
-        aliases = {}
+    abandoned = layout.abandoned()
+    before_replacing({path, *abandoned, *(finals[name] for name in clashing)})
+    twins: dict[str, Path] = {}
+    if clashing and exists:
+        link = sum(size_of(layout.files[name]) for name in finals) > _WORTH_LINKING
+        twins = {name: stage.twin(draft, finals[name], link) for name, draft in drafts.items()}
+        interim = stage.draft(layout.model({n: t.name for n, t in twins.items()}), path, True)
+        _sync(path.parent)
+        # The twins must survive a failure once the model at `path` needs them.
+        stage.leftovers -= set(twins.values())
+        try:
+            _replace(interim, path, durable)
+        finally:
+            if interim.exists():
+                stage.leftovers |= set(twins.values())
     for name, draft in drafts.items():
-        _replace(draft, finals[name], durable)
+        os.replace(draft, finals[name])
+    if drafts and durable:
+        _sync(path.parent)
     _replace(model, path, durable)
-    stage.leftovers |= set(aliases.values())
+    stage.leftovers |= {*twins.values(), *abandoned}
+
+
+def _holds(path: Path, chunks: list[Chunk]) -> bool:
+    """Whether these weights were loaded from this file, fill it, and keep their places."""
+    sources, at = set(), 0
+    for chunk in chunks:
+        if not isinstance(chunk, bytes):
+            if chunk.offset != at:
+                return False
+            sources.add(chunk.source)
+        at += size_of([chunk])
+    return all(isinstance(s, FileSource) and s.size == at and s.is_only_at(path) for s in sources)
+
+
+def _sync(path: Path) -> None:
+    with suppress(OSError):  # Not every system can sync a folder, or a file that is only read.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _replace(draft: Path, path: Path, durable: bool) -> None:
     os.replace(draft, path)
-    if durable and os.name != "nt":
-        with suppress(OSError):  # Not every file system can sync a folder.
-            folder = os.open(path.parent, os.O_RDONLY)
-            try:
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+    if durable:
+        _sync(path.parent)
 
 
 class _Staging:
@@ -96,7 +138,7 @@ class _Staging:
                 path.unlink()
 
     def _name_beside(self, path: Path) -> Path:
-        name = path.with_name(f".graphedit-{os.urandom(6).hex()}.tmp")
+        name = path.with_name(temporary_name(path.name))
         self.leftovers.add(name)
         return name
 
@@ -122,16 +164,18 @@ class _Staging:
                 os.fsync(out.fileno())
         return draft
 
-    def alias(self, draft: Path) -> Path:
-        alias = self._name_beside(draft)
-        try:
-            os.link(draft, alias)
-        except OSError:
-            with open(draft, "rb") as data, open(alias, "xb") as out:
-                shutil.copyfileobj(data, out)
-                out.flush()
-                os.fsync(out.fileno())
-        return alias
+    def twin(self, draft: Path, path: Path, link: bool) -> Path:
+        twin = self._name_beside(path)
+        if link:
+            with suppress(OSError):  # Not every file system has hard links.
+                os.link(draft, twin)
+                return twin
+        with open(draft, "rb") as data, open(twin, "xb") as out:
+            shutil.copymode(draft, twin)
+            shutil.copyfileobj(data, out)
+            out.flush()
+            os.fsync(out.fileno())
+        return twin
 
     def put(self, chunks: list[Chunk], path: Path) -> None:
         exists = path.exists()
