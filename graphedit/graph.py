@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
@@ -146,7 +147,8 @@ class Graph(ScopeState, Chainable, Shown):
         """The steps that `undo` can take back, oldest first, and what each did."""
         return history.History(self._doc.journal.done)
 
-    @property
+    # Cached, since Jupyter's completer evaluates no plain property.
+    @cached_property
     def op(self) -> Builder:
         """Adds nodes: `g.op.Relu(x)`, or `g.op("MyOp", x, domain="my.org")`. See `Builder`."""
         return Builder(self)

@@ -73,6 +73,12 @@ def test_the_batch_stays_on_axis_0():
     assert g.node("n_y").to_conv().inputs[0].shape == ("B", 7, "H", "W")
 
 
+def test_the_outputs_keep_their_declaration():
+    g = ge.example()
+    g.find("MatMul", where=lambda n: n.inputs[1].is_constant).to_conv()
+    assert g.to_model().graph.output == ge.example().to_model().graph.output
+
+
 def test_a_shared_weight_is_left_alone_and_then_shared_again():
     text = "(float[N,4] x) => (float[N,4] y) { a = MatMul(x, w) y = MatMul(a, w) }"
     g = graph(text, w=floats(4, 4))
@@ -123,6 +129,7 @@ def test_real_models(real, tmp_path, name, count):
     assert [len(node.inputs[0].shape) for node in weighted] == [3] * count
     with g.transaction(verify=True):
         weighted.to_conv()
+    assert g.outputs[0].shape == ge.load(source).outputs[0].shape
     assert g.save(target) and target.stat().st_size < 1.02 * source.stat().st_size
     assert_same(ge.load(target), source, real_models.feeds(name, 1), real_models.feeds(name, 3))
     assert g.undo().save(target) and target.read_bytes() == source.read_bytes()

@@ -102,6 +102,11 @@ def test_samples_avoid_size_1_unless_the_model_needs_it():
     assert baked.sample_inputs(dims={"x": (6, 4)})["x"].shape == (6, 4)
 
 
+def test_a_mask_holds_only_zeros_and_ones():
+    text = "(int64[N,4] mask) => (int64[N,4] y) { y = Identity(mask) }"
+    assert graph(text.replace("Identity(mask)", "Mul(mask, mask)")).verify(model(text))
+
+
 def test_feeds_are_asked_for_when_no_sample_runs():
     g = graph("(float[N] x) => (float[13] y) { y = Reshape(x, s) }", s=np.array([13]))
     with pytest.raises(ge.RunError, match="Pass feeds"):

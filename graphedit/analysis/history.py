@@ -9,16 +9,17 @@ from typing import Any, overload
 
 from graphedit.core import primitives
 from graphedit.core.journal import Entry, Record
-from graphedit.core.state import NodeState
+from graphedit.core.state import NodeState, TensorState
 from graphedit.display import words
 from graphedit.display.card import MOST_ROWS, Card, Shown, Table, count
 
 
 @dataclass(frozen=True, repr=False)
 class Step(Shown):
-    """One undo step: the nodes `added` and `removed`, by operator, and how many `changed`.
+    """One undo step: the nodes `added` and `removed`, by operator.
 
-    A step made by `apply` has one of its `parts` for each pass.
+    `changed` counts the other nodes and tensors that it touched. A step made by `apply` has
+    one of its `parts` for each pass.
     """
 
     label: str
@@ -60,7 +61,18 @@ def _step(label: str, records: list[Record], parts: Iterable[Step] = ()) -> Step
     added, removed = (
         Counter(n._op_type for n, b in balance.items() if b == sign) for sign in (1, -1)
     )
-    return Step(label, added, removed, len(balance.keys() - passing), tuple(parts))
+    tensors = {subject for _, subject, _, _ in records if isinstance(subject, TensorState)}
+    tensors -= {s for setter, s, _, _ in records if setter is primitives.put_tensor}
+    for setter, _, old, new in records:
+        if setter is primitives.put_ports:
+            before, after = (
+                {id(p): p.tensor for side in ports for p in side} for ports in (old, new)
+            )
+            tensors.update(
+                t for key, t in (before | after).items() if (key in before) != (key in after)
+            )
+    changed = len(balance.keys() - passing) + len(tensors)
+    return Step(label, added, removed, changed, tuple(parts))
 
 
 class History(Shown, Sequence[Step]):

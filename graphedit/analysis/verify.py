@@ -117,7 +117,7 @@ def _error(
     pair: Pair, feeds: Feeds, failed: dict[str, Deviation], tolerance: Tolerance
 ) -> VerificationError:
     name, found = next(iter(failed.items()))
-    others = f" So do {listing(list(failed)[1:], 3)}." if len(failed) > 1 else ""
+    others = f" Also wrong: {listing(list(failed)[1:], 3)}." if len(failed) > 1 else ""
     message = f"Output {name!r} {found.problem}, on {_shapes(feeds)}.{others}"
     try:
         parting = first_divergence(pair, feeds, list(failed), tolerance)

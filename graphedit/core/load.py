@@ -164,10 +164,8 @@ class _Loader:
     def add_nodes(self, graph: GraphProto | FunctionProto) -> None:
         """The loop that large models spend their time in, hence the inlining."""
         scope, known = self.scope, self.known
-        if (
-            len(graph.node) + scope._doc.serials > 2 * limits.NODES
-            or len(graph.node) > limits.NODES
-        ):
+        scope._doc.nodes += len(graph.node)
+        if scope._doc.nodes > limits.NODES:
             raise too_many_nodes()
         new, node_type, gap = object.__new__, scope._node_type, order.GAP
         add_node, add_tensor = scope._names.nodes.add, scope._names.tensors.add

@@ -8,11 +8,12 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from onnx import TensorProto
 
-from graphedit.core.facts import INDEX_TYPES, MOST_VALUES, Dim, Fact, Shape, integers
+from graphedit.core.facts import INDEX_TYPES, MOST_VALUES, Dim, Fact, Shape, integers, is_known
 
 Inputs = Sequence[Fact | None]
 Attributes = Mapping[str, Any]
@@ -211,6 +212,47 @@ def _resized(attrs: Attributes, inputs: Inputs) -> Shape | None:
     return sizes or _same_rank(attrs, inputs)
 
 
+def _windowed(attrs: Attributes, inputs: Inputs) -> Shape | None:
+    """For Conv and pooling: an axis keeps its size if the padding makes up for the window."""
+    source, weights = _operand(inputs, 0).dims, _operand(inputs, 1).dims
+    kernel = integers(attrs.get("kernel_shape") or (weights or ())[2:])
+    if source is None or not kernel or len(source) != len(kernel) + 2:
+        return None
+    count, mode = len(kernel), attrs.get("auto_pad", "NOTSET")
+    strides, dilations = (attrs.get(name) or [1] * count for name in ("strides", "dilations"))
+    pads = attrs.get("pads") or [0] * 2 * count
+    windows = zip(source[2:], kernel, strides, dilations, pads, pads[count:], strict=False)
+    kept = [
+        dim if stride == 1 and ("SAME" in str(mode) or before + after == (size - 1) * gap) else None
+        for dim, size, stride, gap, before, after in windows
+    ]
+    return None, None, *kept
+
+
+def _padded(attrs: Attributes, inputs: Inputs) -> Shape | None:
+    source, pads = _operand(inputs, 0).dims, attrs.get("pads") or _operand(inputs, 1).values
+    if (
+        source is None
+        or not pads
+        or len(pads) != 2 * len(source)
+        or _operand(inputs, 3) is not _NOTHING
+    ):
+        return _same_rank(attrs, inputs)
+    return tuple(d if pads[i] == pads[i + len(source)] == 0 else None for i, d in enumerate(source))
+
+
+def _joined(attrs: Attributes, inputs: Inputs) -> Shape | None:
+    """Where a size with a name is broadcast with sizes that have none, it is taken to hold."""
+    shapes = [fact.dims for fact in inputs if fact is not None and fact.dims is not None]
+    if len(shapes) < len(inputs):
+        return None
+    dims = []
+    for column in zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1):
+        named = {dim for dim in column if dim != 1 and is_known(dim)}
+        dims.append(named.pop() if len(named) == 1 else None)
+    return tuple(reversed(dims))
+
+
 _SHAPES: dict[str, Callable[[Attributes, Inputs], Shape | None]] = {
     "Reshape": _reshaped,
     "Expand": _expanded,
@@ -219,7 +261,9 @@ _SHAPES: dict[str, Callable[[Attributes, Inputs], Shape | None]] = {
     "Flatten": _flattened,
     "Slice": _sliced,
     "Resize": _resized,
-    "Pad": _same_rank,
+    "Pad": _padded,
+    **dict.fromkeys(("Conv", "MaxPool", "AveragePool"), _windowed),
+    **dict.fromkeys(("Add", "Sub", "Mul", "Div", "Where"), _joined),
     "Tile": _same_rank,
 }
 _CARRY_VALUES = {
@@ -235,7 +279,9 @@ def sharpen(op_type: str, attrs: Attributes, inputs: Inputs, result: Fact) -> Fa
     if dims is not None and not any(isinstance(dim, int) and dim < 0 for dim in dims):
         if result.dims is not None and len(result.dims) == len(dims):
             dims = tuple(b if a is None else a for a, b in zip(result.dims, dims, strict=True))
-        result = result._replace(dims=dims)
+        result = result._replace(
+            dims=dims if len(result.dims or dims) == len(dims) else result.dims
+        )
     is_short = result.dims is not None and len(result.dims) <= 1
     if op_type in _CARRY_VALUES and result.elem in INDEX_TYPES and is_short:
         values = _values(op_type, attrs, inputs, result)

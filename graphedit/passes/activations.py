@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from graphedit.passes.conditions import require_fusable, require_opset
+from graphedit.passes.common import require_fusable, require_opset
 from graphedit.rewrite.rules import rule
 
 if TYPE_CHECKING:

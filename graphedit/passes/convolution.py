@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphedit.errors import EditError
-from graphedit.passes.conditions import only_reader
+from graphedit.passes.common import keep_name, only_reader
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node
@@ -58,7 +58,7 @@ def _fold_batch_norm(norm: Node) -> None:
             node.set_attrs(beta=None)
         name = norm.output.name
         norm.remove(through=0)
-        x.rename(name)
+        keep_name(x, name)
 
 
 def fold_batch_norm(graph: Graph) -> Graph:
@@ -99,7 +99,7 @@ def _convolve(node: Node) -> None:
         conv.set_input(2, (_constant_or_zero(conv, 2) + bias.astype(np.float64)).astype(bias.dtype))
         name = add.output.name
         add.remove(through=output)
-        output.rename(name)
+        keep_name(output, name)
 
 
 def matmul_to_conv(graph: Graph) -> Graph:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphedit.errors import RunError
+from graphedit.passes.common import keep_name
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node
@@ -55,8 +56,7 @@ def _fold(node: Node) -> None:
             named.append((old.name, old.replace_with(value)))
     node.replace_with()
     for name, constant in named:
-        if name not in scope:
-            constant.rename(name)
+        keep_name(constant, name)
 
 
 def _give_ranges_scalars(graph: Graph) -> Graph:

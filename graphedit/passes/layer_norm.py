@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.passes.conditions import require_fusable, require_opset
+from graphedit.passes.common import keep_name, require_fusable, require_opset
 from graphedit.rewrite.rules import require, rule
 
 if TYPE_CHECKING:
@@ -113,7 +113,7 @@ def _decompose(node: Node) -> None:
         results.append(op.Cast(statistic, to=output.dtype) if needs_cast else statistic)
     name = node.outputs[0].name
     node.replace_with(*results)
-    results[0].rename(name)
+    keep_name(results[0], name)
 
 
 def decompose_layer_norm(graph: Graph) -> Graph:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.passes.conditions import only_reader
+from graphedit.passes.common import keep_name, only_reader
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
@@ -182,8 +182,7 @@ class _Region:
             else:
                 node.remove()
         for node, name in names.items():
-            if name not in self.scope:
-                node.rename(name)
+            keep_name(node, name or node.name)
         for node in seams:
             if not node.is_removed:
                 _compose(node)

@@ -209,12 +209,12 @@ class Sampler:
             indices = np.asarray(indices)
             indices.flat[: len(wanted)] = wanted
             return indices
+        if "mask" in name.lower():
+            return np.ones(shape) if plan.seed == 0 else random.random(shape) < 0.8
         if dtype in (np.uint8, np.int8):
             return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape)
         if plan.values == "wide":
             return random.choice([1, 2, 3, 5] + [-3, -2, -1] * (dtype.kind == "i"), shape)
-        if "mask" in name.lower():
-            return np.ones(shape) if plan.seed == 0 else random.random(shape) < 0.8
         is_count = len(shape) <= 1 or any(scopes.is_op(n, "Div", "Mod") for n in tensor._uses)
         return random.integers(1, 3, shape) if is_count else random.integers(0, 2, shape)
 

@@ -1,11 +1,13 @@
-"""Conditions that several passes share."""
+"""What several passes share."""
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from graphedit.errors import EditError
 from graphedit.rewrite.rules import require
 
 if TYPE_CHECKING:
@@ -34,3 +36,9 @@ def only_reader(tensor: Tensor) -> Node | None:
     readers = tensor.consumers
     is_private = len(readers) == 1 and not tensor.is_output and readers[0].graph is tensor.graph
     return readers[0] if is_private else None
+
+
+def keep_name(handle: Node | Tensor, name: str) -> None:
+    """Give a result the name of what it replaced, unless a body has that name too."""
+    with suppress(EditError):
+        handle.rename(name)
