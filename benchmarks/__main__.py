@@ -118,25 +118,20 @@ def single(folder):
 
 
 def scaling(folder):
-    tiny, *sizes = (saved(models.blocks(n), folder / f"blocks{n}.onnx") for n in (2, 50, 500))
-    few, many = (repeated("scaling", path, tiny, folder / "out.onnx") for path in sizes)
+    tiny, *sizes = (saved(models.blocks(n), folder / f"blocks{n}.onnx") for n in (2, 25, 250))
+    few, many = (repeated("scaling", path, tiny, folder / "out.onnx", "") for path in sizes)
+    less, more = (once(PROBES, "scaling", path, tiny, folder / "out.onnx", True) for path in sizes)
     rows = [
         [
             name,
             *(f"{f[name]['cpu'] * 1000:,.0f}" for f in (few, many)),
             f"{many[name]['cpu'] / few[name]['cpu']:.1f}",
-            *(f"{f[name]['memory']:.1f}" for f in (few, many)),
+            f"{more[name]['traced']:.1f}",
+            f"{more[name]['traced'] / less[name]['traced']:.1f}",
         ]
         for name in few
     ]
-    headings = [
-        "Operation",
-        "ms at 1,050 nodes",
-        "ms at 10,500",
-        "Ratio",
-        "MB at 1,050",
-        "MB at 10,500",
-    ]
+    headings = ["Operation", "ms at 25 blocks", "ms at 250", "Ratio", "MB at 250", "Memory ratio"]
     table("Ten times the size", headings, rows)
 
 

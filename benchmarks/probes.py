@@ -4,6 +4,8 @@ import gc
 import importlib
 import os
 import shutil
+import tracemalloc
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks import sides
@@ -48,29 +50,38 @@ def single_edits(results, source):
         figures["cpu"] /= EDITS if name == "look-up" else 500
 
 
-def scaling(results, source, small, target):
+def scaling(results, source, small, target, traced):
+    """A pass reuses memory that earlier steps freed, so its peak is traced, in a run apart."""
     import graphedit as ge
 
+    @contextmanager
+    def step(name):
+        gc.collect()
+        if traced:
+            tracemalloc.start()
+        with measured(results, name):
+            yield
+        results[name]["traced"] = tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
+
+    passes = {name: getattr(ge.passes, name) for name in ge.passes.__all__}
     # The first use of each library and schema is no part of the growth.
-    for name in ge.passes.__all__:
-        ge.load(small).apply(getattr(ge.passes, name))
-    with measured(results, "load"):
+    ge.load(small).apply(*passes.values())
+    with step("load"):
         g = ge.load(source)
     other = g.copy()
     other.nodes[0].insert_after("Neg")
-    with measured(results, "save"):
+    with step("save"):
         other.save(target)
-    with measured(results, "diff"):
+    with step("diff"):
         assert g.diff(other)
-    spelled_out = g.copy().apply(
-        *(getattr(ge.passes, n) for n in ge.passes.__all__ if "decompose" in n)
-    )
-    for name in ge.passes.__all__:
+    spelled_out = g.copy().apply(*(p for name, p in passes.items() if "decompose" in name)).copy()
+    for name, apply in passes.items():
         subject = (spelled_out if "fuse" in name else g).copy()
-        gc.collect()
-        with measured(results, name):
-            subject.apply(getattr(ge.passes, name))
-        assert subject.to_model() != (spelled_out if "fuse" in name else g).to_model(), name
+        with step(name):
+            subject.apply(apply)
+        done = subject.history[-1]
+        assert done.removed or done.changed, name
 
 
 def large(results, source, target):

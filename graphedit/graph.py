@@ -258,9 +258,6 @@ class Graph(ScopeState, Chainable, Shown):
     def __copy__(self) -> Graph:
         return self.copy()
 
-    def __deepcopy__(self, memo: object) -> Graph:
-        return self.copy()
-
     def __reduce__(self) -> tuple[Any, ...]:
         doc = files.require_model(self, "Pickling")._doc
         now = dump.skeleton(self)

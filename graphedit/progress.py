@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import html
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -15,12 +17,14 @@ DELAY_SECONDS = 1.0
 _one_bar = threading.Lock()
 
 
+def _in_notebook() -> bool:
+    """Importing ipykernel does not make a notebook, but writing to its stream does."""
+    return any(kind.__module__.startswith("ipykernel.") for kind in type(sys.stderr).__mro__)
+
+
 def _watched() -> bool:
-    # Importing ipykernel does not make a notebook, but writing to its stream does.
-    if any(kind.__module__.startswith("ipykernel.") for kind in type(sys.stderr).__mro__):
-        return True
     try:
-        return sys.stderr.isatty()
+        return _in_notebook() or sys.stderr.isatty()
     except (AttributeError, ValueError):  # There is none, or it is closed or a stand-in.
         return False
 
@@ -37,19 +41,32 @@ class _Bar:
         if self.finished.wait(DELAY_SECONDS) or not _one_bar.acquire(blocking=False):
             return
         try:
-            with _display() as display:
-                task = display.add_task(self.label, total=self.total, completed=self.done)
-                while not self.finished.wait(0.1):
-                    display.update(task, completed=self.done, refresh=True)
+            self._show_in_notebook() if _in_notebook() else self._show_in_terminal()
         finally:
             _one_bar.release()
+
+    def _show_in_terminal(self) -> None:
+        with _display() as display:
+            task = display.add_task(self.label, total=self.total, completed=self.done)
+            while not self.finished.wait(0.1):
+                display.update(task, completed=self.done, refresh=True)
+
+    def _show_in_notebook(self) -> None:
+        def bar() -> dict[str, str]:
+            filled = f' value="{self.done}" max="{self.total}"' if self.total else ""
+            markup = f"{html.escape(self.label)} <progress{filled}></progress>"
+            return {"text/html": markup, "text/plain": self.label}
+
+        shown = import_module("IPython.display").display(bar(), raw=True, display_id=True)
+        while not self.finished.wait(0.2):
+            shown.update(bar(), raw=True)
+        shown.update({"text/html": "", "text/plain": ""}, raw=True)
 
 
 def _display() -> Progress:
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-    # Rich's notebook mode needs ipywidgets, but a notebook also draws a terminal's bar.
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),

@@ -295,6 +295,20 @@ def test_copies_are_whole_and_independent(twin):
     assert "Relu_0" in g
 
 
+def test_a_handle_is_never_duplicated():
+    node = ge.example().nodes[0]
+    assert copy.deepcopy([node]) == [node]
+    with pytest.raises(TypeError, match="Pickle its graph"):
+        pickle.dumps(node)
+
+
+def test_no_edit_passes_the_limit_on_nodes(monkeypatch):
+    monkeypatch.setattr(limits, "NODES", 20)
+    g = ge.load(chain(20))
+    with refused(g, "over 20 nodes"):
+        g.nodes[0].insert_after("Neg")
+
+
 def test_a_long_chain_needs_no_recursion(tmp_path):
     g = ge.load(chain(100_000))
     g.node("n0").insert_after("Unsqueeze", [0])

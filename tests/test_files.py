@@ -13,6 +13,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -305,6 +306,11 @@ class Notebook(Screen):
 
 @pytest.mark.parametrize("screen", [Screen(True), Notebook(False)], ids=["terminal", "notebook"])
 def test_a_long_save_shows_progress(screen, path, monkeypatch):
+    def display(bundle, **_):
+        screen.write(bundle["text/html"])
+        return SimpleNamespace(update=display)
+
+    monkeypatch.setattr("IPython.display.display", display)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", screen)
     monkeypatch.setattr(progress, "DELAY_SECONDS", 0)

@@ -137,6 +137,13 @@ def test_real_models_run_on_samples(real, name):
     assert all(np.isfinite(array).all() for array in ge.load(real(name)).run().values())
 
 
+def test_noise_in_one_output_does_not_excuse_another():
+    text = "(float[N,4] x) => (float[N,4] r, float[N,4] y) { y = Relu(x) r = RandomNormalLike(y) }"
+    with pytest.raises(ge.VerificationError) as caught:
+        graph(text.replace("Relu", "Abs")).verify(model(text))
+    assert caught.value.first_divergence == "y"
+
+
 def test_a_random_model_is_reported_as_such():
     text = "(float[N,4] x) => (float[N,4] y) { r = RandomNormalLike(x) y = Add(x, r) }"
     g = graph(text)

@@ -92,6 +92,15 @@ BAKED = {
         lambda op, x, b: op.Reshape(op.Reshape(x, [b * 3, 4]) @ floats(4, 5), [b, 3, 5]),
     ),
     "inner": ([3, 4], length_first),
+    "merged": (
+        [4, 5, 2],
+        lambda op, x, b: op.Transpose(
+            op.Reshape(
+                op.Reshape(op.Transpose(x, perm=[2, 0, 1, 3]), [5 * b, 8]) @ floats(8, 8), [5, b, 8]
+            ),
+            perm=[1, 0, 2],
+        ),
+    ),
     "heads": ([3, 4], heads),
     "token": ([3, 4], lambda op, x, b: op.Concat(op.Expand(floats(1, 1, 4), [b, 1, 4]), x, axis=1)),
     "expand": (
@@ -134,6 +143,13 @@ def test_set_batch_names_the_node_that_stops_it(fn):
     g.add_output(-fn(g.op, g.add_input("x", np.float32, [1, 4])))
     with refused(g, "'here'"):
         g.set_batch("N")
+
+
+def test_a_free_batch_is_mended_if_baked_in_and_else_only_fixed():
+    baked = graph("(float[N,4] x) => (float[1,4] y) { y = Reshape(x, s) }", s=np.array([1, -1]))
+    assert baked.set_batch(3).outputs[0].shape == (3, 4)
+    mixing = graph("(float[N,4] x) => (float[N,4] y) { y = Softmax<axis = 0>(x) }")
+    assert mixing.set_batch(3).outputs[0].shape == (3, 4)
 
 
 def test_light_resnet_runs_at_batch_3():

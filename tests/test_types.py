@@ -113,5 +113,14 @@ def test_inferred_types_agree_with_a_run(real, name):
             ), key
 
 
+def test_odd_models_are_reported_and_shown():
+    proto = model("(float[N,4] x) => (float[N,4] y) { y = MatMul(x) }")
+    proto.graph.initializer.add(name="huge", data_type=1, dims=[2**62] * 5000)
+    assert "1 MatMul" in repr(ge.passes.matmul_to_conv(ge.load(proto)))
+    proto.ClearField("opset_import")
+    with pytest.raises(ge.CheckError, match="imports no opset"):
+        ge.load(proto).check()
+
+
 def test_unknown_sizes_read_as_none(real):
     assert ge.load(real("ocr_cls")).inputs[0].shape == (None, 3, None, None)

@@ -95,6 +95,14 @@ def test_simplify_refuses_a_result_that_differs(monkeypatch):
         g.simplify()
 
 
+def test_simplify_keeps_a_huge_models_weights_from_onnxsim(monkeypatch):
+    monkeypatch.setattr("graphedit.transforms.simplify._LARGEST_WHOLE", 1000)
+    text = "(float[N,300] x) => (float[N,300] y) { a = Identity(x) v = Neg(w) y = MatMul(a, v) }"
+    g = graph(text, w=floats(300, 300)).simplify()
+    assert ops(g) == {"Neg": 1, "MatMul": 1} and g.inputs.names == ["x"]
+    assert_same(g, model(text, w=floats(300, 300)))
+
+
 def test_simplify_warns_when_the_model_cannot_run():
     g = graph("(float[N] x) => (float[N] y) { a = Identity(x) y = my.Op(a) }", imports='"my": 1')
     with pytest.warns(ge.VerificationWarning, match="could not be compared"):

@@ -31,9 +31,9 @@ class Step(Shown):
     def _rows(self, number: object, indent: str = "") -> list[tuple[object, ...]]:
         own = (
             number,
-            indent + self.label,
-            words.tally(self.added, 4),
-            words.tally(self.removed, 4),
+            indent + (f"{len(self.parts)} passes" if len(self.parts) > 1 else self.label),
+            words.tally(self.added, 3),
+            words.tally(self.removed, 3),
             self.changed or "",
         )
         parts = self.parts if len(self.parts) > 1 else ()

@@ -61,7 +61,12 @@ def verify(
         for trial, wanted in pair.trials(expected):
             found = _compare(pair, actual, trial, wanted, tolerance)
             if failed := {name: d for name, d in found.items() if d.problem}:
-                raise chance_error(pair, expected, trial) or _error(pair, trial, failed, tolerance)
+                # An output that noise does not reach can still show a wrong edit.
+                chance = {name: chance_error(pair, expected, trial, [name]) for name in failed}
+                if all(chance.values()):
+                    raise next(filter(None, chance.values()))
+                certain = {name: d for name, d in failed.items() if not chance[name]}
+                raise _error(pair, trial, certain, tolerance)
             tried.append(trial)
             telling |= {name for name, d in found.items() if d.telling}
     if blank := [name for name in pair.outputs if name not in telling]:
@@ -98,12 +103,17 @@ def _compare(
     }
 
 
-def chance_error(pair: Pair, expected: Session, feeds: Feeds) -> VerificationError | None:
+def chance_error(
+    pair: Pair, expected: Session, feeds: Feeds, outputs: list[str] | None = None
+) -> VerificationError | None:
     """The error to give if the reference does not even agree with itself."""
     random = [node for node in order.nodes(pair.reference) if constants.is_random(node)]
     if not random:
         return None
-    first, second = (list(expected.run(pair.for_reference(feeds)).values()) for _ in range(2))
+    names = outputs and [pair.outputs[name] for name in outputs]
+    first, second = (
+        list(expected.run(pair.for_reference(feeds), names).values()) for _ in range(2)
+    )
     if not deviation(first, second, Tolerance()).problem:
         return None
     return RandomModelError(

@@ -181,7 +181,7 @@ def replace(
         new = build.make(
             scope,
             op_type,
-            inputs or node._inputs,
+            inputs or (() if op_type == "Constant" else node._inputs),
             settings,
             domain=domain,
             version=version,

@@ -152,7 +152,9 @@ class Sampler:
             shape = [plan.batch, plan.size] if dims is None else []
             for axis, dim in enumerate(dims or ()):
                 if not isinstance(dim, int) and (dim is None or dim not in sizes):
-                    is_batch = axis == 0 or (free == [1] and not facts.is_known(dim))
+                    # A recurrent state has the batch second, as in [layers, ?, hidden].
+                    is_state = free == [1] and len(dims or ()) > 2 and not facts.is_known(dim)
+                    is_batch = axis == 0 or is_state
                     sizes[dim] = plan.batch if is_batch else plan.size + plan.step * others
                     others += not is_batch
                 shape.append(dim if isinstance(dim, int) else sizes[dim])

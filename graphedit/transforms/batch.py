@@ -19,7 +19,7 @@ from graphedit.core.schemas import BROADCASTING
 from graphedit.core.symbolic import factors, product, quotient
 from graphedit.edits.files import require_model
 from graphedit.edits.nodes import set_input
-from graphedit.errors import EditError
+from graphedit.errors import EditError, RunError
 from graphedit.runtime.sampling import fed_inputs
 from graphedit.transforms.shapes import in_order, resize
 
@@ -49,12 +49,33 @@ def set_batch(graph: Graph, size: int | str) -> Graph:
         if not wanted:
             raise EditError(f"{size!r} is no batch size. Give a count above 0, or a symbol's name.")
         inputs, old = _batched_inputs(graph)
-        if wanted == 1 and not isinstance(old, int):  # Even a model that cannot batch takes 1.
-            fixed = {tensor: _with_first(inference.fact(tensor), 1) for tensor in inputs}
-            resize(graph, {old: 1} if old else {}, fixed)
-        elif wanted != old or isinstance(old, str):
-            _rebatch(graph, inputs, old, wanted)
+        if isinstance(old, int):
+            if wanted != old:
+                _rebatch(graph, inputs, old, wanted)
+        elif wanted == 1 or not _mend_free_batch(graph, inputs, old, wanted):
+            fixed = {tensor: _with_first(inference.fact(tensor), wanted) for tensor in inputs}
+            resize(graph, {old: wanted} if old else {}, fixed)
     return graph
+
+
+def _mend_free_batch(graph: Graph, inputs: list[Tensor], old: Dim, wanted: Dim) -> bool:
+    """False if the model takes larger batches as it is, though its samples affect each other."""
+    try:
+        with edit(graph, "set_batch"):
+            _rebatch(graph, inputs, old, wanted)
+    except EditError:
+        if len(graph.sample_inputs()[inputs[0].name]) == 1 or not _runs(graph):
+            raise
+        return False
+    return True
+
+
+def _runs(graph: Graph) -> bool:
+    try:
+        graph.run()
+    except RunError:
+        return False
+    return True
 
 
 def _rebatch(graph: Graph, inputs: list[Tensor], old: Dim, wanted: Dim) -> None:
@@ -207,7 +228,7 @@ class _Mender:
         if target is None or source is None or result is None or any(map(_has_batch, target)):
             return
         repeats = product([*source[:axis], self.interleaved.get(_dims(data)[axis], 1)])
-        found = self._place(source[axis + 1 :], result, repeats)
+        found = self._place(target, result, repeats, shrinks=len(result) < len(source))
         if found is None:
             if -1 in target or None in target:  # It may work as it is. Running will tell.
                 return
@@ -232,16 +253,18 @@ class _Mender:
         if dims := _dims(node.output):
             self.interleaved[dims[place]] = within
 
-    def _place(self, tail: Shape, result: Shape, repeats: Dim) -> tuple[int, Dim] | None:
+    def _place(
+        self, target: Shape, result: Shape, repeats: Dim, *, shrinks: bool
+    ) -> tuple[int, Dim] | None:
         """The output axis that holds the batch, and how often the batch repeats within it."""
         options = []
         for axis, dim in enumerate(result):
             within = quotient([repeats], result[:axis])
             if within is not None and quotient([dim], [within, self.size]) is not None:
-                # A batch of 1 fits several places. Best is an axis of its own, then one that
-                # leaves the axes after it as they were.
+                # A batch of 1 fits several places. Best is an axis of its own, then the -1. Else
+                # it joins the axes before it if the rank shrinks, and those after it if not.
                 is_own = dim == self.size and within == 1
-                rank = not is_own, result[axis + 1 :] != tail or not tail, within != 1, axis
+                rank = not is_own, target[axis] != -1, (within != 1) != shrinks, axis
                 options.append((rank, (axis, within)))
         return min(options, key=lambda option: option[0])[1] if options else None
 

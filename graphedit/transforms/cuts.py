@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from graphedit.core import census, constants, order, scopes
-from graphedit.display.card import Card, Listing, Shown, Table, brief, byte_count, count
+from graphedit.display.card import Card, Listing, Shown, Table, brief, byte_count, count, plain
 from graphedit.edits.files import require_model
 from graphedit.selection import Handles
 
@@ -62,7 +62,7 @@ class CutPoints(Listing[CutPoint]):
         rows = (
             (
                 cut.name,
-                brief((t._name for t in cut.crossing if t is not cut.tensor), 3),
+                plain(brief((t._name for t in cut.crossing if t is not cut.tensor), 3), 30),
                 *map(byte_count, (cut.weights_before, cut.weights_after)),
             )
             for cut in self[:: -(-len(self) // _MOST_SHOWN) or 1]

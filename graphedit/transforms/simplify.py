@@ -15,13 +15,14 @@ from onnx import ModelProto
 
 from graphedit.analysis.pairing import ManyFeeds
 from graphedit.analysis.verify import RandomModelError
-from graphedit.core import constants, dump, header, order, scopes
+from graphedit.core import constants, dump, facts, header, order, scopes
 from graphedit.core.editing import edit
 from graphedit.core.reconcile import reconcile
 from graphedit.edits.files import require_model
 from graphedit.errors import EditError, RunError, VerificationError, VerificationWarning
 from graphedit.progress import progress
 from graphedit.runtime.session import THROUGH_FILES
+from graphedit.storage.arrays import byte_size
 from graphedit.storage.read import read
 from graphedit.storage.skeleton import Skeleton
 from graphedit.storage.write import write
@@ -29,6 +30,8 @@ from graphedit.storage.write import write
 if TYPE_CHECKING:
     from graphedit.graph import Graph
 
+_LARGEST_WHOLE = 512 << 20
+_LARGE_WEIGHT = 256 << 10
 # Gemm folds the batch into the rows, which undoes the layout that accelerators want.
 _KEEP_MATMULS = ["fuse_matmul_add_bias_into_gemm", "fuse_matmul_add_bias_into_gemm_batched"]
 
@@ -38,7 +41,8 @@ def simplify(graph: Graph, *, feeds: ManyFeeds = None, **options: Any) -> Graph:
 
     If they differ, it raises `VerificationError` and the graph stays as it was. If the model
     cannot run, it gives a `VerificationWarning`. MatMuls stay MatMuls unless you pass
-    `skipped_optimizers` yourself. Handles of what survives stay valid.
+    `skipped_optimizers` yourself. Handles of what survives stay valid. In a model past 512 MiB,
+    large weights are left as they are.
 
     >>> g = ge.example()
     >>> _ = g.node("Relu_0").insert_after("Identity")
@@ -58,7 +62,7 @@ def simplify(graph: Graph, *, feeds: ManyFeeds = None, **options: Any) -> Graph:
                 "mutable_initializer": overridable,
                 "certify": False,
             }
-            skeleton, model = _simplified(dump.skeleton(graph), defaults | options)
+            skeleton, model = _simplified(_manageable(graph), defaults | options)
             graph._doc.blobs += skeleton.blobs
             reconcile(graph, model.graph)
             used = {node.domain for node in order.walk(graph)}
@@ -67,6 +71,25 @@ def simplify(graph: Graph, *, feeds: ManyFeeds = None, **options: Any) -> Graph:
                     header.set_opset(graph, domain, entry.version)
             _confirm(graph, reference, feeds)
     return graph
+
+
+def _manageable(graph: Graph) -> Skeleton:
+    """onnxsim holds a model many times over, so a huge one's large weights go to it as inputs."""
+    skeleton = dump.skeleton(graph)
+    if skeleton.size <= _LARGEST_WHOLE:
+        return skeleton
+    model = skeleton.parse()
+    listed = {info.name for info in model.graph.input}
+    for index in reversed(range(len(model.graph.initializer))):
+        weight = model.graph.initializer[index]
+        if byte_size(weight) > _LARGE_WEIGHT:
+            if weight.name not in listed:
+                # onnx takes a vector of known length for a shape, and tracks each element.
+                dims = (None,) if len(weight.dims) == 1 else tuple(weight.dims)
+                kind = facts.to_type(weight.data_type, dims)
+                model.graph.input.add(name=weight.name, type=kind)
+            del model.graph.initializer[index]
+    return skeleton.with_model(model)
 
 
 def _simplified(skeleton: Skeleton, options: dict[str, Any]) -> tuple[Skeleton, ModelProto]:
