@@ -115,5 +115,5 @@ def large(results, source, target):
         assert whole.diff(source)
     with measured(results, "save"):
         whole.save(target)
-    assert not ge.load(target).diff(whole)
+    assert len(ge.load(target).diff(whole)) == 1  # The edited weight has moved to the data file.
     clear()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -248,6 +249,12 @@ def _output_count(
     return dims[0] if dims and isinstance(dims[0], int) else None
 
 
+@lru_cache(maxsize=1024)
+def _bare(op_type: str, domain: str) -> NodeProto:
+    """A node's proto never changes, so all those without attributes can share one."""
+    return NodeProto(op_type=op_type, domain=domain or None)
+
+
 def make(
     scope: Graph,
     op_type: str,
@@ -285,8 +292,9 @@ def make(
     else:
         wiring.require_free_node_name(scope, name)
     bodies: Bodies = {}
-    proto = NodeProto(op_type=op_type, domain=domain or None)
-    with_attributes(scope, proto, schema, attrs, bodies)
+    proto = _bare(op_type, domain)
+    if attrs:
+        proto = with_attributes(scope, wire.clone(proto), schema, attrs, bodies)
     node = blank_node(scope, proto, name, op_type)
     node._inputs = resolve_inputs(scope, schema, inputs, name or op_type)
     for tensor in scopes.present(node._inputs):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
 from google.protobuf.message import Message
@@ -11,7 +13,8 @@ from graphedit.core import declarations, order, scopes
 from graphedit.core.load import GRAPH_LISTS, collector_paused, load_like
 from graphedit.storage import wire
 from graphedit.storage.arrays import AnyTensorProto, dense_part
-from graphedit.storage.wire import encode, field, set_text, text
+from graphedit.storage.blobs import blobs_in
+from graphedit.storage.wire import encode, set_text, text
 
 if TYPE_CHECKING:
     from graphedit.core.state import Declaration
@@ -21,6 +24,9 @@ if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
 Named = TypeVar("Named", bound=ValueInfoProto | AnyTensorProto)
+
+
+_header = lru_cache(maxsize=4096)(wire.header)
 
 
 def is_pristine(graph: Graph) -> bool:
@@ -33,7 +39,16 @@ def skeleton(graph: Graph) -> Skeleton:
     doc.require_open()
     if is_pristine(graph) and not doc.unsorted:
         return doc.original
-    return doc.original.with_model(model_proto(graph))
+    # Nodes are a graph's first field, so they can be put in front without protobuf parsing them.
+    rest, at = doc.original.with_model(model_proto(graph, nodes=False)).data, 0
+    while (found := wire.read_field(rest, at))[0] >> 3 != ModelProto.GRAPH_FIELD_NUMBER:
+        at = found[2]
+    _, start, end = found
+    with collector_paused():
+        nodes = _nodes(doc.main, 1)
+    length = wire.header(ModelProto.GRAPH_FIELD_NUMBER, len(nodes) + end - start)
+    data = b"".join([rest[:at], length, nodes, rest[start:]])
+    return replace(doc.original, data=data, blobs=blobs_in(data), file=None)
 
 
 def copy(graph: Graph) -> Graph:
@@ -42,11 +57,11 @@ def copy(graph: Graph) -> Graph:
     return twin
 
 
-def model_proto(graph: Graph) -> ModelProto:
+def model_proto(graph: Graph, *, nodes: bool = True) -> ModelProto:
     doc = graph._doc
     model = wire.clone(doc.header, "graph")
     with collector_paused():
-        _fill_graph(model.graph, doc.main)
+        _fill_graph(model.graph, doc.main, nodes=nodes)
         model.functions.extend(function_proto(function) for function in doc.functions)
     _rename_in_training(model, doc.main)
     return model
@@ -58,12 +73,14 @@ def graph_proto(scope: Graph) -> GraphProto:
     return proto
 
 
-def _fill_graph(out: GraphProto, scope: Graph) -> None:
+def _fill_graph(out: GraphProto, scope: Graph, *, nodes: bool = True) -> None:
     assert isinstance(scope._proto, GraphProto)
     out.CopyFrom(scope._proto)
     for name in GRAPH_LISTS:
         out.ClearField(name)
-    out.MergeFromString(_nodes(scope, 1))
+    out.SetInParent()
+    if nodes:
+        out.MergeFromString(_nodes(scope, 1))
     out.input.extend(_described(*port) for port in scope._inputs if port.tensor._alive)
     out.output.extend(_described(*port) for port in scope._outputs)
     listed_as_inputs = scope._doc.header.ir_version < 4 and scope._outer is None
@@ -93,11 +110,9 @@ def function_proto(scope: Graph) -> FunctionProto:
 
 def _nodes(scope: Graph, number: int) -> bytes:
     pieces = bytearray()
-    headers: dict[int, bytes] = {}
     for node in order.nodes(scope):
         data = node_bytes(node) if node._stale or node._bodies else node._proto.SerializeToString()
-        size = len(data)
-        pieces += headers.get(size) or headers.setdefault(size, wire.header(number, size))
+        pieces += _header(number, len(data))
         pieces += data
     return bytes(pieces)
 
@@ -112,11 +127,14 @@ def node_bytes(node: Node) -> bytes:
     while at < len(rest) and rest[at] in (0x0A, 0x12, 0x1A):
         had_name = rest[at] == 0x1A
         at = at + 2 + rest[at + 1] if rest[at + 1] < 128 else wire.read_field(rest, at)[2]
-    head = [field(1, encode(t._name) if t else b"") for t in node._inputs]
-    head += [field(2, encode(t._name) if t else b"") for t in node._outputs]
+    names = [(1, t._name if t else "") for t in node._inputs]
+    names += [(2, t._name if t else "") for t in node._outputs]
     if node._name or (had_name and not proto.name):
-        head.append(field(3, encode(node._name)))
-    return b"".join(head) + rest[at:]
+        names.append((3, node._name))
+    return (
+        b"".join([_header(number, len(data := encode(name))) + data for number, name in names])
+        + rest[at:]
+    )
 
 
 def node_proto(node: Node) -> NodeProto:

@@ -79,13 +79,13 @@ def _fill(target: Tensor) -> Fact:
     while pending:
         tensor = pending[-1]
         if tensor._fact is None and tensor not in entered:
-            owner = tensor._graph._owner if tensor._input else None
-            needs = _needs(tensor._producer) if tensor._producer else []
-            needs = scopes.present(owner._inputs) if owner else needs
             entered.add(tensor)
-            waiting = [need for need in needs if need._fact is None and need not in entered]
-            if waiting:
-                pending += waiting
+            node, count = tensor._producer, len(pending)
+            source = tensor._graph._owner if tensor._input else node
+            for need in _needs(node) if node and node._bodies else source._inputs if source else ():
+                if need is not None and need._fact is None and need not in entered:
+                    pending.append(need)
+            if len(pending) > count:
                 continue
         pending.pop()
         if tensor._fact is None:

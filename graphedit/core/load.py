@@ -13,7 +13,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, ValueInf
 from graphedit import limits
 from graphedit.core import order, scopes
 from graphedit.core.names import Namespace
-from graphedit.core.state import Declaration, Document, Port, blank_tensor, start_scope
+from graphedit.core.state import Declaration, Document, Port, add_use, blank_tensor, start_scope
 from graphedit.storage import wire
 from graphedit.storage.arrays import AnyTensorProto, Weight, dense_part
 from graphedit.storage.skeleton import Skeleton, too_many_nodes
@@ -190,8 +190,10 @@ class _Loader:
                 waiting.append(node)
             else:
                 for tensor in inputs:
-                    if tensor is not None:
-                        tensor._uses[node] = None
+                    if tensor is not None and not tensor._uses:
+                        tensor._uses = (node,)
+                    elif tensor is not None:
+                        add_use(tensor, node)
                 for attribute in proto.attribute[:]:
                     if attribute.HasField("g") or attribute.graphs:
                         waiting.append(node)
@@ -227,7 +229,7 @@ class _Loader:
         if self.outer and tensor._graph is self.scope and _made_later(tensor, node):
             # Until a body makes a name of its own, the name means the outer tensor.
             tensor = self.outer.lookup(name) or tensor
-        tensor._uses[node] = None
+        add_use(tensor, node)
         return tensor
 
     def body(self, owner: Node, proto: GraphProto) -> Graph:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from graphedit import limits
 from graphedit.core import order, scopes
-from graphedit.core.state import Declaration, Document, Port, blank_tensor
+from graphedit.core.state import Declaration, Document, Port, add_use, blank_tensor, drop_use
 from graphedit.errors import EditError
 
 if TYPE_CHECKING:
@@ -48,13 +48,13 @@ def _suspect_results(node: Node) -> None:
 def _use(node: Node) -> None:
     for tensor in node._inputs:
         if tensor is not None:
-            tensor._uses[node] = None
+            add_use(tensor, node)
 
 
 def _disuse(node: Node) -> None:
     for tensor in node._inputs:
         if tensor is not None:
-            tensor._uses.pop(node, None)
+            drop_use(tensor, node)
 
 
 def _note_orphans(doc: Document, tensors: Slots) -> None:

@@ -181,7 +181,7 @@ class TensorState:
     _input: Port | None
     _info: Declaration | None
     # The nodes that name it, in any scope, and the output ports that hold it, with their scopes.
-    _uses: dict[Node, None]
+    _uses: tuple[Node, ...] | dict[Node, None]
     _exports: tuple[tuple[Graph, Port], ...]
     _fact: Fact | None
     _basis: Basis
@@ -195,9 +195,26 @@ def blank_tensor(scope: Graph, name: str) -> Tensor:
     tensor._serial = doc.serials = doc.serials + 1
     tensor._alive = True
     tensor._producer = tensor._weight = tensor._input = tensor._info = tensor._fact = None
-    tensor._uses = {}
-    tensor._exports = ()
+    tensor._uses = tensor._exports = ()
     return tensor
+
+
+def add_use(tensor: Tensor, node: Node) -> None:
+    """Most tensors have a reader or two, and a dict takes four times a tuple's memory."""
+    uses = tensor._uses
+    if isinstance(uses, dict):
+        uses[node] = None
+    elif node not in uses:
+        tensor._uses = (*uses, node) if len(uses) < 8 else dict.fromkeys((*uses, node))
+
+
+def drop_use(tensor: Tensor, node: Node) -> None:
+    uses = tensor._uses
+    if isinstance(uses, dict):
+        uses.pop(node, None)
+    elif node in uses:
+        at = uses.index(node)
+        tensor._uses = uses[:at] + uses[at + 1 :]
 
 
 def blank_node(scope: Graph, proto: NodeProto, name: str, op_type: str) -> Node:

@@ -108,14 +108,17 @@ class _Worklist:
             )
         doc = self.graph._doc
         for node in (*match._nodes, *primitives.nodes_added_since(doc, mark)):
-            self.generations[node] = generation
-        touched = [record[1] for record in doc.journal.records[mark:]]
-        changed: list[Any] = [n for n in touched if isinstance(n, NodeState) and n._key >= 0]
+            if node._key >= 0:
+                self.generations[node] = generation
+        records = doc.journal.records[mark:]
+        changed: list[Any] = [
+            r[1] for r in records if isinstance(r[1], NodeState) and r[1]._key >= 0
+        ]
         readers = [r for node in changed for t in node._outputs if t for r in t._uses]
         nearby = [n for n in dict.fromkeys([*changed, *readers]) if n._op_type in self.by_op_type]
         if doc.has_bodies:
             nearby = [n for n in nearby if scopes.lift(n, self.graph) is not None]
-        return sorted(nearby, key=scopes.position, reverse=True)
+        return sorted(nearby, key=scopes.position, reverse=True) if nearby else nearby
 
 
 def apply(

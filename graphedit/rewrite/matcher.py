@@ -40,11 +40,11 @@ class Matcher:
 
     def at(self, node: Node) -> Iterator[Bound]:
         first, *others = self.pattern.outputs
-        for index in dict.fromkeys(anchor.index for anchor in self.pattern.anchors):
+        for index in self.pattern.anchor_indices:
             tensor = node._outputs[index] if index < len(node._outputs) else None
             if tensor is not None:
                 for bound in self._term(first, tensor, {}, None, 0):
-                    yield from self._further_outputs(others, bound, node)
+                    yield from self._further_outputs(others, bound, node) if others else [bound]
 
     def _further_outputs(self, terms: Sequence[Any], bound: Bound, root: Node) -> Iterator[Bound]:
         if not terms:
@@ -127,14 +127,16 @@ class Matcher:
             )
 
     def _node(self, call: Call, node: Node, bound: Bound) -> Iterator[Bound]:
-        schema = constants.schema_of(node)
+        has_attributes = bool(call.attrs or node._proto.attribute)
+        is_plain = not has_attributes and len(call.inputs) == len(node._inputs)
+        schema = None if is_plain else constants.schema_of(node)
         terms, attrs = call.spelled_for(schema)
         if call.outputs not in (None, len(node._outputs)):
             self._fail(
                 bound, f"{scopes.label(node)} has {len(node._outputs)} outputs, not {call.outputs}"
             )
             return
-        if attrs or node._proto.attribute:
+        if attrs or has_attributes:
             with_attributes = self._attributes(attrs, node, schema, bound)
             if with_attributes is None:
                 return

@@ -131,3 +131,4 @@ class Pattern:
         )
         anchors = [list(heads(output)) for output in self.outputs or (None,)]
         self.anchors = anchors[0]
+        self.anchor_indices = sorted({anchor.index for anchor in self.anchors})

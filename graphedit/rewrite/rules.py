@@ -174,12 +174,7 @@ class Rule:
             raise
         kept = [t._producer for t in olds if t._producer in built or t in results]
         wiring.drop_if_dead(node for node in (*match._nodes, *built) if node not in kept)
-        if (
-            heir is not None
-            and heir._key >= 0
-            and root._key < 0
-            and heir._name.startswith(heir._op_type)
-        ):
+        if heir is not None and heir._key >= 0 > root._key and _has_default_name(heir):
             build.inherit(heir, root)
 
     def _results(self, returned: Any, olds: list[Tensor]) -> list[Tensor]:
@@ -202,3 +197,8 @@ def _is_no_change(old: Tensor, new: Tensor) -> bool:
     return old is new or (
         copies and bool(old._exports) and not wiring.can_become_output(new, old._graph)
     )
+
+
+def _has_default_name(node: Node) -> bool:
+    base, _, number = node._name.rpartition("_")
+    return node._name == node._op_type or (base == node._op_type and number.isdecimal())
