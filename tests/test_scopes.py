@@ -117,6 +117,13 @@ def test_bodies_are_built_or_given_as_protos_and_attach_once():
     assert np.allclose(run(g, {"x": x, "c": np.array(True)})[0], np.tanh(x))
 
 
+def test_branches_with_different_numbers_of_outputs_are_refused():
+    g = graph(NESTED)
+    one, two = g.body().set_outputs("x"), g.body().set_outputs("x", "deep")
+    with refused(g, "does not fit its body"):
+        g.op.If("c", then_branch=one, else_branch=two)
+
+
 def test_a_loop_and_a_scan_can_be_built():
     g = ge.new()
     x = g.add_input("x", np.float32, [5, 2])

@@ -12,6 +12,7 @@ from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 from graphedit.core import (
     attributes,
     constants,
+    control_flow,
     graft,
     header,
     inference,
@@ -314,6 +315,9 @@ def make(
             wiring.reach(tensor, node)
     if bodies:
         graft.attach(node, proto, bodies)
+        # A body that has no outputs yet may still be filled in.
+        if all(b._outputs for b in scopes.bodies(node)) and (problem := control_flow.misfit(node)):
+            raise EditError(f"{scopes.label(node)} does not fit its body: {problem}.")
     require_valid(node)
     return node
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from graphedit.node import Node
 
 Given = Sequence[Fact | None]
+_KNOWN = ("If", "Loop", "Scan", "SequenceMap")
 
 
 def _kind(node: Node) -> str:
@@ -59,21 +60,28 @@ def _stacked(fact: Fact, axis: int, length: Dim) -> Fact:
     return Fact(fact.elem, dims, blind=fact.blind)
 
 
+def misfit(node: Node) -> str | None:
+    """Why a body does not have the inputs and outputs that its owner calls for."""
+    kind, count = _kind(node), len(node._outputs)
+    wanted = (0, count) if kind == "If" else (len(node._inputs), count + (kind == "Loop"))
+    for body in scopes.bodies(node) if kind in _KNOWN else ():
+        has = sum(port.tensor._weight is None for port in body._inputs), len(body._outputs)
+        if has != wanted:
+            return (
+                f"it calls for a body with {wanted[0]} inputs and {wanted[1]} outputs, and "
+                f"{scopes.scope_label(body)} has {has[0]} and {has[1]}"
+            )
+    return None
+
+
 def outputs(node: Node, given: Given, returned: list[list[Fact]]) -> Outcome:
     """`returned` has the outputs of each body."""
     kind, count = _kind(node), len(node._outputs)
     unknown = (UNKNOWN,) * count
-    if kind not in ("If", "Loop", "Scan", "SequenceMap"):
+    if kind not in _KNOWN:
         return Outcome(unknown)
-    for body, results in zip(scopes.bodies(node), returned, strict=True):
-        takes = sum(port.tensor._weight is None for port in body._inputs)
-        wanted = (0, count) if kind == "If" else (len(given), count + (kind == "Loop"))
-        if (takes, len(results)) != wanted:
-            return Outcome(
-                unknown,
-                f"it calls for a body with {wanted[0]} inputs and {wanted[1]} outputs, and "
-                f"{scopes.scope_label(body)} has {takes} and {len(results)}",
-            )
+    if problem := misfit(node):
+        return Outcome(unknown, problem)
     results = returned[0]
     if kind == "If":
         pairs = list(zip(results, returned[-1], strict=True))
