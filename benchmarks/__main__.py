@@ -146,7 +146,7 @@ def large(folder):
 
 
 def imports(folder):
-    found = repeated("importing", "onnx") | repeated("importing", "graphedit")
+    found = repeated("importing")
     rows = [
         [name, f"{f['cpu'] * 1000:.0f}", f"{f['wall'] * 1000:.0f}"] for name, f in found.items()
     ]

@@ -22,9 +22,12 @@ def side(results, job, tool, source, target):
         getattr(sides, f"{job}_{tool}")(source, target)
 
 
-def importing(results, module):
-    with measured(results, module):
-        importlib.import_module(module)
+def importing(results):
+    """In one process, since onnx's own time varies by more than graphedit adds to it."""
+    with measured(results, "graphedit, in all"):
+        with measured(results, "onnx"):
+            importlib.import_module("onnx")
+        importlib.import_module("graphedit")
 
 
 def single_edits(results, source):
