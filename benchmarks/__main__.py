@@ -1,5 +1,6 @@
 """Print the tables of docs/performance.md. Arguments choose among the jobs."""
 
+import compileall
 import sys
 import tempfile
 from collections import Counter
@@ -146,6 +147,7 @@ def large(folder):
 
 
 def imports(folder):
+    compileall.compile_dir(Path(__file__).parents[1] / "graphedit", quiet=1)  # As pip would.
     found = repeated("importing")
     rows = [
         [name, f"{f['cpu'] * 1000:.0f}", f"{f['wall'] * 1000:.0f}"] for name, f in found.items()
