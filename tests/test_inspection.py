@@ -185,3 +185,9 @@ def test_the_manual_runs(tmp_path, monkeypatch):
     text = (Path(__file__).parents[1] / "docs" / "inspecting.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+
+
+def test_noise_in_one_output_does_not_excuse_another_in_a_comparison():
+    text = "(float[N,4] x) => (float[N,4] r, float[N,4] y) { y = Relu(x) r = RandomNormalLike(y) }"
+    found = graph(text).compare(graph(text.replace("Relu", "Abs")), runs=0)
+    assert found.outputs["y"].verdict == "different"

@@ -62,7 +62,7 @@ def verify(
             found = _compare(pair, actual, trial, wanted, tolerance)
             if failed := {name: d for name, d in found.items() if d.problem}:
                 # An output that noise does not reach can still show a wrong edit.
-                chance = {name: chance_error(pair, expected, trial, [name]) for name in failed}
+                chance = {name: chance_error(pair, expected, trial, name) for name in failed}
                 if all(chance.values()):
                     raise next(filter(None, chance.values()))
                 certain = {name: d for name, d in failed.items() if not chance[name]}
@@ -104,13 +104,13 @@ def _compare(
 
 
 def chance_error(
-    pair: Pair, expected: Session, feeds: Feeds, outputs: list[str] | None = None
+    pair: Pair, expected: Session, feeds: Feeds, output: str
 ) -> VerificationError | None:
-    """The error to give if the reference does not even agree with itself."""
+    """The error to give if the reference does not even agree with itself on this output."""
     random = [node for node in order.nodes(pair.reference) if constants.is_random(node)]
     if not random:
         return None
-    names = outputs and [pair.outputs[name] for name in outputs]
+    names = [pair.outputs[output]]
     first, second = (
         list(expected.run(pair.for_reference(feeds), names).values()) for _ in range(2)
     )

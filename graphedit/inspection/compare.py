@@ -203,9 +203,9 @@ def _run(
             found[ours].append(deviation(got[ours], wanted[theirs], tolerance))
     overall = {name: worst(deviations) for name, deviations in found.items()}
     differs = any(d.problem for d in overall.values())
-    chance = chance_error(pair, expected, tried[0]) if differs else None
-    result.notes += [str(chance)] if chance else []
-    result.outputs = {name: _judged(d, chance is not None) for name, d in overall.items()}
+    chance = {n: chance_error(pair, expected, tried[0], n) for n, d in overall.items() if d.problem}
+    result.notes += dict.fromkeys(str(error) for error in chance.values() if error)
+    result.outputs = {name: _judged(d, bool(chance.get(name))) for name, d in overall.items()}
     if not differs and (unproven := coverage.unproven_bodies(pair.graph, pair.reference, tried)):
         places = " and ".join(map(scopes.scope_label, unproven[:4]))
         result.notes.append(f"The models differ inside {places}, which no input is known to run.")
