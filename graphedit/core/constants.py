@@ -14,6 +14,7 @@ from graphedit.storage.arrays import AnyTensorProto, Array
 from graphedit.storage.wire import text
 
 if TYPE_CHECKING:
+    from graphedit.graph import Graph
     from graphedit.node import Node
     from graphedit.tensor import Tensor
 
@@ -60,6 +61,11 @@ def held(tensor: Tensor) -> AnyTensorProto | None:
 
 def is_constant(tensor: Tensor) -> bool:
     return held(tensor) is not None and not is_overridable(tensor)
+
+
+def feedable(scope: Graph) -> list[Tensor]:
+    """The scope's inputs, with or without a default, less the constants that old models list."""
+    return [tensor for tensor, _ in scope._inputs if tensor._alive and not is_constant(tensor)]
 
 
 def value(tensor: Tensor) -> Array:

@@ -156,6 +156,11 @@ def refine(fact: Fact, extra: Fact) -> Fact:
     return fact._replace(elem=fact.elem or extra.elem, dims=dims, blind=fact.blind and dims is None)
 
 
+def with_hint(known: Fact, hint: Fact | None) -> Fact:
+    """`known`, with its gaps filled from `hint` unless the two conflict."""
+    return known if hint is None or conflict(known, hint) else refine(known, hint)
+
+
 def _certainty(dim: Dim) -> int:
     return 3 if isinstance(dim, int) else 2 if is_known(dim) else 0 if dim is None else 1
 

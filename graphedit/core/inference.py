@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from graphedit.core import constants, control_flow, facts, operators, scopes
@@ -73,6 +74,14 @@ def _needs(node: Node) -> list[Tensor]:
     return needs
 
 
+def _sources(tensor: Tensor) -> Sequence[Tensor | None]:
+    """What a tensor's type follows from. A body's input follows from its owner's inputs."""
+    if (node := tensor._producer) is not None:
+        return _needs(node) if node._bodies else node._inputs
+    owner = tensor._graph._owner if tensor._input else None
+    return () if owner is None else owner._inputs
+
+
 def _fill(target: Tensor) -> Fact:
     """Infer `target` and what it needs, without recursion. A cycle reads as unknown."""
     pending, entered = [target], set()
@@ -80,9 +89,8 @@ def _fill(target: Tensor) -> Fact:
         tensor = pending[-1]
         if tensor._fact is None and tensor not in entered:
             entered.add(tensor)
-            node, count = tensor._producer, len(pending)
-            source = tensor._graph._owner if tensor._input else node
-            for need in _needs(node) if node and node._bodies else source._inputs if source else ():
+            count = len(pending)
+            for need in _sources(tensor):
                 if need is not None and need._fact is None and need not in entered:
                     pending.append(need)
             if len(pending) > count:

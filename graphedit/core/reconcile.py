@@ -55,7 +55,7 @@ class _Reconciler(graft.Graft):
         if tensor is not None and tensor._alive and tensor._producer is not None:
             known = declarations.shown(tensor)
             stated = facts.map_dims(stated, lambda dim: dim if isinstance(dim, int) else None)
-            better = known if facts.conflict(known, stated) else facts.refine(known, stated)
+            better = facts.with_hint(known, stated)
             if better.type != known.type:
                 declarations.declare(tensor, better)
 

@@ -112,9 +112,7 @@ def _spread(proto: arrays.AnyTensorProto) -> tuple[list[tuple[str, object]], His
 
 
 def interface(graph: Graph) -> list[Table]:
-    inputs = [
-        p.tensor for p in graph._inputs if p.tensor._alive and not constants.is_constant(p.tensor)
-    ]
+    inputs = constants.feedable(graph)
     sides = {"input": inputs, "output": [port.tensor for port in graph._outputs]}
     return [
         Table([side, "type"], ((t._name, words.type_of(t)) for t in tensors), len(tensors), 10)

@@ -126,7 +126,7 @@ def stats(graph: Graph, *, recursive: bool = True, optimized: bool = False) -> S
     counted = inside if recursive else [graph]
     weights = weight_summaries(scopes.every_scope(graph) if recursive and is_main else counted)
     ops = _totals((words.operator(node), 1) for scope in counted for node in scopes.ring(scope))
-    inputs = [t for t, _ in graph._inputs if t._alive and not constants.is_constant(t)]
+    inputs = constants.feedable(graph)
     return Stats(
         name=model_name(graph),
         size=_size(graph),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -246,11 +247,7 @@ def tables(tensor: Tensor) -> list[tuple[Tensor, int]]:
 
 
 def _agreed(tensors: Sequence[Tensor]) -> Fact:
-    known = inference.fact(tensors[0])
-    for tensor in tensors[1:]:
-        if not facts.conflict(known, other := inference.fact(tensor)):
-            known = facts.refine(known, other)
-    return known
+    return reduce(facts.with_hint, map(inference.fact, tensors))
 
 
 def _innermost(fact: Fact) -> Fact:

@@ -9,13 +9,13 @@ from onnx import TensorProto
 
 from graphedit.core import build, constants, declarations, dump, facts, primitives, scopes
 from graphedit.core.editing import edit
-from graphedit.core.facts import Fact
+from graphedit.core.facts import Fact, with_hint
 from graphedit.core.load import load_like
 from graphedit.core.state import Port
 from graphedit.errors import EditError, listing
 from graphedit.runtime import shape_hints
 from graphedit.storage import wire
-from graphedit.transforms.shapes import is_resolved, with_hint
+from graphedit.transforms.shapes import is_resolved
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph

@@ -71,7 +71,7 @@ def merged(first: Graph, second: Graph, connect: Mapping[Any, Any] | None) -> Gr
 
 
 def _fed(graph: Graph) -> dict[str, Tensor]:
-    return {t._name: t for t, _ in graph._inputs if t._alive and t.is_input}
+    return {tensor._name: tensor for tensor in constants.feedable(graph)}
 
 
 def _agree_on_versions(first: Graph, second: Graph) -> None:

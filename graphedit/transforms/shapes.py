@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from graphedit.core import constants, declarations, facts, inference, order, primitives, scopes
 from graphedit.core.editing import edit
-from graphedit.core.facts import Dim, Fact
+from graphedit.core.facts import Dim, Fact, with_hint
 from graphedit.edits.tensors import editing
 from graphedit.errors import EditError, UnknownNameError, listing
 from graphedit.runtime import shape_hints
@@ -31,10 +31,6 @@ def is_resolved(fact: Fact) -> bool:
     return bool(fact.other) or (
         bool(fact.elem) and fact.shape is not None and None not in fact.shape
     )
-
-
-def with_hint(known: Fact, hint: Fact | None) -> Fact:
-    return known if hint is None or facts.conflict(known, hint) else facts.refine(known, hint)
 
 
 def infer_shapes(graph: Graph) -> Graph:
