@@ -6,9 +6,9 @@
 """
 
 from graphedit import passes
-from graphedit.analysis.history import History, Step
-from graphedit.builder import Builder
 from graphedit.display.picture import Picture
+from graphedit.edits.builder import Builder
+from graphedit.edits.selection import Handles, Selection
 from graphedit.errors import (
     CheckError,
     EditError,
@@ -22,16 +22,16 @@ from graphedit.errors import (
 )
 from graphedit.examples import example
 from graphedit.graph import Graph, load, merge, new
-from graphedit.inspection.change import Change
-from graphedit.inspection.compare import Comparison
-from graphedit.inspection.diff import Diff
-from graphedit.inspection.stats import Stats
 from graphedit.node import Node
+from graphedit.reports.change import Change
+from graphedit.reports.compare import Comparison
+from graphedit.reports.cuts import CutPoint, CutPoints
+from graphedit.reports.diff import Diff
+from graphedit.reports.history import History, Step
+from graphedit.reports.stats import Stats
 from graphedit.rewrite.match import Match
 from graphedit.rewrite.rules import Rule, require, rule
-from graphedit.selection import Handles, Selection
 from graphedit.tensor import Tensor
-from graphedit.transforms.cuts import CutPoint, CutPoints
 from graphedit.transforms.split import Pipeline
 
 __version__ = "0.1.0"

@@ -11,27 +11,29 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from onnx import GraphProto, ModelProto, helper
 
-from graphedit.analysis import digraph, history, verify
-from graphedit.builder import Builder
-from graphedit.chaining import Chainable
-from graphedit.core import dump, header, order, scopes
-from graphedit.core import load as loader
-from graphedit.core.state import ScopeState
+from graphedit.core.check import dump
+from graphedit.core.ir import load as loader
+from graphedit.core.ir import order, scopes
+from graphedit.core.ir.state import ScopeState
+from graphedit.core.mutate import header
 from graphedit.display import drawing, views
 from graphedit.display.card import Shown
 from graphedit.edits import files, graphs, transactions
+from graphedit.edits.builder import Builder
+from graphedit.edits.chaining import Chainable
+from graphedit.edits.selection import Handles, Selection
 from graphedit.errors import EditError, LoadError, NotFoundError, suggestion
-from graphedit.inspection import compare, diff, stats, to_json
 from graphedit.node import Node
+from graphedit.reports import compare, cuts, diff, digraph, history, stats, to_json
 from graphedit.rewrite import driver
 from graphedit.runtime import run, sampling
-from graphedit.selection import Handles, Selection
 from graphedit.storage.read import ModelSource, read
 from graphedit.storage.skeleton import Skeleton
+from graphedit.targets import opset as versions
 from graphedit.tensor import Tensor
-from graphedit.transforms import batch, cuts, extract, inline, prefix, shapes, simplify, split
-from graphedit.transforms import opset as versions
+from graphedit.transforms import batch, extract, inline, prefix, shapes, simplify, split
 from graphedit.transforms.merge import merged
+from graphedit.verify import verify
 
 if TYPE_CHECKING:
     import networkx

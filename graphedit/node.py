@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import NodeProto
 
-from graphedit.chaining import Chainable
-from graphedit.core import attributes, build, constants, dump, scopes
-from graphedit.core.scopes import live_node
-from graphedit.core.state import NodeState
+from graphedit.core.check import dump
+from graphedit.core.ir import attributes, constants, scopes
+from graphedit.core.ir.scopes import live_node
+from graphedit.core.ir.state import NodeState
+from graphedit.core.mutate import build
 from graphedit.display import drawing, views
 from graphedit.display.card import Shown
 from graphedit.edits import nodes
+from graphedit.edits.chaining import Chainable
+from graphedit.edits.selection import Handles, Selection
 from graphedit.runtime import evaluate
-from graphedit.selection import Handles, Selection
 from graphedit.storage.skeleton import filled
 from graphedit.storage.wire import text
 from graphedit.transforms import conv, inline, layout

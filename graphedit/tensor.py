@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from graphedit.builder import Builder
-from graphedit.chaining import Chainable
-from graphedit.core import constants, declarations, facts, scopes
-from graphedit.core.arithmetic import Arithmetic
-from graphedit.core.facts import Shape
-from graphedit.core.scopes import live_tensor
-from graphedit.core.state import TensorState
+from graphedit.core.infer import declarations
+from graphedit.core.ir import constants, scopes
+from graphedit.core.ir.scopes import live_tensor
+from graphedit.core.ir.state import TensorState
 from graphedit.display import views
 from graphedit.display.card import Shown
 from graphedit.edits import tensors
-from graphedit.selection import Selection
+from graphedit.edits.arithmetic import Arithmetic
+from graphedit.edits.builder import Builder
+from graphedit.edits.chaining import Chainable
+from graphedit.edits.selection import Selection
+from graphedit.ops import facts
+from graphedit.ops.facts import Shape
 from graphedit.storage import arrays
 from graphedit.transforms import layout, shapes
 
@@ -92,7 +94,7 @@ class Tensor(TensorState, Chainable, Arithmetic, Shown):
     @property
     def is_input(self) -> bool:
         """Whether it can be fed: an input of its scope, with or without a default."""
-        return live_tensor(self)._input is not None and not constants.is_constant(self)
+        return constants.is_input(live_tensor(self))
 
     @property
     def is_output(self) -> bool:

@@ -13,7 +13,7 @@ from rich.console import Console
 from graphedit.display import terminal
 from graphedit.display.card import Card, count, plain
 from graphedit.graph import Graph
-from graphedit.inspection.plain_data import plain_data
+from graphedit.reports.plain_data import plain_data
 
 DIFFERENT, ERROR = 1, 2
 # A pipe has no edge to wrap at, and a name in one piece can be searched for.

@@ -11,7 +11,7 @@ from graphedit.cli import options, output
 from graphedit.cli.options import Atol, DimList, Inputs, Json, Model, Other, Reference, Rtol
 from graphedit.errors import RunError, VerificationError
 from graphedit.graph import load
-from graphedit.inspection.plain_data import report
+from graphedit.reports.plain_data import report
 
 
 def info(

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
-from graphedit.core import order, scopes
+from graphedit.core.ir import order, scopes
 from graphedit.display.card import count, plain
-from graphedit.display.layout import graphviz
+from graphedit.display.graphviz import graphviz
 from graphedit.display.outline import Group, opened, outline, pieces
 from graphedit.display.picture import Picture
 from graphedit.display.scene import Scene, is_inlined
@@ -15,9 +15,9 @@ from graphedit.display.sketch import Sketch
 from graphedit.errors import EditError, NotFoundError, suggestion
 
 if TYPE_CHECKING:
+    from graphedit.edits.selection import Selection
     from graphedit.graph import Graph
     from graphedit.node import Node
-    from graphedit.selection import Selection
 
 LIMIT = 60
 

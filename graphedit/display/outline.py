@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import accumulate, groupby, pairwise
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from graphedit.core import order, scopes
+from graphedit.core.ir import order, scopes
 from graphedit.display import words
 
 if TYPE_CHECKING:

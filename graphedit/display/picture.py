@@ -9,7 +9,7 @@ from html import escape
 from pathlib import Path
 from typing import Self
 
-from graphedit.display.layout import render
+from graphedit.display.graphviz import render
 from graphedit.errors import SaveError
 
 _PNG_DPI = 144

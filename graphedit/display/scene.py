@@ -7,12 +7,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from graphedit.core import attributes, census, constants, declarations, facts, scopes
-from graphedit.core.state import NodeState
+from graphedit.core.infer import declarations
+from graphedit.core.ir import attributes, constants, scopes, weight_counts
+from graphedit.core.ir.state import NodeState
 from graphedit.display import palette, words
 from graphedit.display.card import brief, byte_count, count, plain
 from graphedit.display.outline import Group
 from graphedit.display.sketch import Sketch
+from graphedit.ops import facts
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -167,7 +169,7 @@ class Scene:
         ranked = Counter(node._op_type for node in group.nodes).most_common()
         common = ", ".join(f"{n:,} {op_type}" for op_type, n in ranked[:3])
         read = {tensor for node in group.nodes for tensor in scopes.present(node._inputs)}
-        size = sum(map(census.weight_bytes, read))
+        size = sum(map(weight_counts.weight_bytes, read))
         key = self._sketch.box(
             group.path,
             count(len(group.nodes), "node") + f", {byte_count(size)}" * (size >= 1000),

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from html import escape
 from typing import Literal, TypeAlias
 
-from graphedit.display import layout, palette
+from graphedit.display import graphviz, palette
 from graphedit.display.card import plain
 from graphedit.display.picture import Picture
 
@@ -110,7 +110,7 @@ class Sketch:
     def picture(self, summary: str, caption: str = "", columns: int = 1) -> Picture:
         self.end_panel()
         panels = self._panels or [["color=transparent; blank [style=invis];"]]
-        placed = layout.grid(
+        placed = graphviz.grid(
             ["\n".join(["digraph {", *_PREAMBLE, *p, "}"]) for p in panels], columns
         )
         ending = [f"label=<<br/>{_text(caption, 10, most=200)}>; labelloc=b;"] * bool(caption)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.core import census, constants, header, scopes
-from graphedit.core.state import NodeState
+from graphedit.core.ir import constants, scopes, weight_counts
+from graphedit.core.ir.state import NodeState
+from graphedit.core.mutate import header
 from graphedit.display import words
 from graphedit.display.card import Card, Histogram, Table, brief, byte_count, count, plain
 from graphedit.errors import LoadError
@@ -79,7 +80,9 @@ def tensor_card(tensor: Tensor) -> Card:
     facts.append(("to", words.destinations(tensor) or "nothing"))
     histogram = None
     if (held := constants.held(tensor)) is not None:
-        facts.append(("held", f"{census.storage_of(tensor)}, {byte_count(arrays.byte_size(held))}"))
+        facts.append(
+            ("held", f"{weight_counts.storage_of(tensor)}, {byte_count(arrays.byte_size(held))}")
+        )
         try:
             spread, histogram = _spread(held)
             facts += spread
@@ -96,7 +99,7 @@ def _spread(proto: arrays.AnyTensorProto) -> tuple[list[tuple[str, object]], His
                 yield values[np.isfinite(values)]
 
     parts = [(p.size, p.min(), p.max(), (p / p.size).sum()) for p in finite_pieces() if p.size]
-    total, size = sum(part[0] for part in parts), census.parameters(proto)
+    total, size = sum(part[0] for part in parts), weight_counts.parameters(proto)
     if size <= 1 or not parts:
         return [], None
     low, high = min(part[1] for part in parts), max(part[2] for part in parts)
@@ -126,11 +129,11 @@ def graph_card(graph: Graph) -> Card:
         return Card("Graph", "closed" if doc.closed else "removed")
     inside = list(scopes.all_scopes(graph))
     operators = Counter(words.operator(node) for scope in inside for node in scopes.ring(scope))
-    weights = census.weights(inside).values()
+    weights = weight_counts.weights(inside).values()
     size = [count(operators.total(), "node")]
     size += [count(len(inside) - 1, "subgraph")] * (len(inside) > 1)
     size += [count(len(doc.functions), "function")] * (graph is doc.main and bool(doc.functions))
-    parameters = count(sum(map(census.parameters, weights)), "parameter")
+    parameters = count(sum(map(weight_counts.parameters, weights)), "parameter")
     size.append(f"{parameters} ({byte_count(sum(map(arrays.byte_size, weights)))})")
     facts = [
         ("size", ", ".join(size)),

@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 
 from onnx import AttributeProto, SparseTensorProto, TensorProto, TypeProto
 
-from graphedit.core import attributes, constants, declarations, facts, scopes
+from graphedit.core.infer import declarations
+from graphedit.core.ir import attributes, constants, scopes
 from graphedit.display.card import brief, count, plain
 from graphedit.errors import LoadError
+from graphedit.ops import facts
 from graphedit.storage import arrays
 from graphedit.storage.wire import text
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from onnx import ModelProto
 
-from graphedit.core import dump, faults, scopes
+from graphedit.core.check import dump, faults
+from graphedit.core.ir import scopes
 from graphedit.errors import EditError
 from graphedit.storage.write import write
 

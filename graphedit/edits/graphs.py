@@ -8,22 +8,14 @@ from typing import TYPE_CHECKING
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import GraphProto, NodeProto
 
-from graphedit.core import (
-    build,
-    constants,
-    declarations,
-    facts,
-    graft,
-    header,
-    order,
-    primitives,
-    scopes,
-    wiring,
-)
-from graphedit.core.editing import edit
-from graphedit.core.facts import Dim, Fact
-from graphedit.core.state import Port
+from graphedit.core.infer import declarations
+from graphedit.core.ir import constants, order, scopes
+from graphedit.core.ir.state import Port
+from graphedit.core.mutate import build, graft, header, primitives, wiring
+from graphedit.core.mutate.editing import edit
 from graphedit.errors import EditError
+from graphedit.ops import facts
+from graphedit.ops.facts import Dim, Fact
 from graphedit.storage import arrays
 from graphedit.storage.read import lightened
 from graphedit.storage.wire import text

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from graphedit.core import build, constants, graft, primitives, scopes, wiring
-from graphedit.core.editing import Step, edit
+from graphedit.core.ir import constants, scopes
+from graphedit.core.mutate import build, graft, primitives, wiring
+from graphedit.core.mutate.editing import AtomicEdit, edit
 from graphedit.errors import EditError
 from graphedit.storage import wire
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 Attrs = Mapping[str, Any] | None
 
 
-def editing(node: Node, verb: str) -> Step:
+def editing(node: Node, verb: str) -> AtomicEdit:
     return edit(scopes.live_node(node)._graph, f"{verb} {node._name or node._op_type}")
 
 
@@ -187,19 +188,19 @@ def replace(
             version=version,
             least_outputs=least,
         )
-        take_over(node, list(new._outputs), heir=new)
+        take_over(node, list(new._outputs), successor=new)
         if name is not None:
             rename(new, name)
     return new
 
 
-def take_over(node: Node, results: list[Tensor | None], heir: Node) -> None:
+def take_over(node: Node, results: list[Tensor | None], successor: Node) -> None:
     """Have these new tensors' producers make the node's outputs, and remove the node."""
     for old, new in zip(node._outputs, results, strict=False):
         if old is not None and new is not None:
             wiring.hand_over(old, new)
     _drop(node)
-    build.inherit(heir, node)
+    build.inherit(successor, node)
 
 
 def _drop(node: Node) -> None:

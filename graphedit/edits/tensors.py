@@ -9,21 +9,14 @@ from typing import TYPE_CHECKING
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import TensorProto
 
-from graphedit.core import (
-    build,
-    constants,
-    declarations,
-    facts,
-    graft,
-    inference,
-    primitives,
-    scopes,
-    wiring,
-)
-from graphedit.core.editing import Step, edit, focused
-from graphedit.core.facts import Dim, Fact
-from graphedit.core.state import NodeState
+from graphedit.core.infer import declarations, inference
+from graphedit.core.ir import constants, scopes
+from graphedit.core.ir.state import NodeState
+from graphedit.core.mutate import build, declaring, graft, primitives, wiring
+from graphedit.core.mutate.editing import AtomicEdit, edit, focused
 from graphedit.errors import EditError
+from graphedit.ops import facts
+from graphedit.ops.facts import Dim, Fact
 from graphedit.storage import arrays, wire
 from graphedit.storage.arrays import Array, Weight
 
@@ -33,7 +26,7 @@ if TYPE_CHECKING:
     from graphedit.tensor import Operand, Tensor, TensorLike
 
 
-def editing(tensor: Tensor, verb: str) -> Step:
+def editing(tensor: Tensor, verb: str) -> AtomicEdit:
     return edit(scopes.live_tensor(tensor)._graph, f"{verb} {tensor._name}")
 
 
@@ -166,7 +159,7 @@ def _pin(tensor: Tensor, known: Fact, value: Array) -> None:
             scope, inputs=tuple(p for p in scope._inputs if p.tensor is not tensor)
         )
     else:
-        declarations.declare(tensor, Fact(known.elem, value.shape))
+        declaring.declare(tensor, Fact(known.elem, value.shape))
 
 
 def _annotated_like(weight: Weight, old: Weight | None) -> Weight:
@@ -214,7 +207,7 @@ def set_type(
                 f"Tensor {tensor._name!r} holds a value of type {facts.describe(actual)}, so it "
                 f"cannot be declared {facts.describe(stated)}. Change the value with map_value()."
             )
-        declarations.declare(tensor, stated, forced=True)
+        declaring.declare(tensor, stated, forced=True)
     return tensor
 
 

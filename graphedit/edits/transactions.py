@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
-from graphedit.analysis import verify as verification
-from graphedit.analysis.pairing import ManyFeeds
-from graphedit.core import dump
-from graphedit.core.editing import group
-from graphedit.core.load import load_like
+from graphedit.core.check import dump
+from graphedit.core.ir.load import load_like
+from graphedit.core.mutate.editing import group
 from graphedit.errors import EditError
+from graphedit.verify import verify as verification
+from graphedit.verify.pairing import ManyFeeds
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph

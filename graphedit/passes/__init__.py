@@ -4,22 +4,22 @@ Each takes a graph and returns it, works inside bodies, is exact up to rounding,
 nothing more when it runs again.
 """
 
-from graphedit.passes.activations import (
-    decompose_gelu,
-    decompose_hard_swish,
-    fuse_gelu,
-    fuse_hard_swish,
-)
-from graphedit.passes.convolution import fold_batch_norm, matmul_to_conv
-from graphedit.passes.folding import fold_constants, inline_constant_ifs, inline_functions
-from graphedit.passes.layer_norm import decompose_layer_norm, fuse_layer_norm
-from graphedit.passes.tidying import (
+from graphedit.passes.cleanup.folding import fold_constants, inline_constant_ifs, inline_functions
+from graphedit.passes.cleanup.tidying import (
     merge_duplicate_constants,
     merge_duplicate_nodes,
     remove_identities,
     remove_unused,
 )
-from graphedit.passes.transposes import cancel_transposes
+from graphedit.passes.fusions.activations import (
+    decompose_gelu,
+    decompose_hard_swish,
+    fuse_gelu,
+    fuse_hard_swish,
+)
+from graphedit.passes.fusions.layer_norm import decompose_layer_norm, fuse_layer_norm
+from graphedit.passes.layout.convolution import fold_batch_norm, matmul_to_conv
+from graphedit.passes.layout.transposes import cancel_transposes
 
 __all__ = [
     "cancel_transposes",

@@ -6,15 +6,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from graphedit.analysis.pairing import ManyFeeds
-from graphedit.core import order, primitives, scopes
-from graphedit.core.editing import group
-from graphedit.core.load import collector_paused
-from graphedit.core.state import NodeState
+from graphedit.core.ir import order, scopes
+from graphedit.core.ir.load import collector_paused
+from graphedit.core.ir.state import NodeState
+from graphedit.core.mutate import primitives
+from graphedit.core.mutate.editing import group
 from graphedit.edits.transactions import transaction
 from graphedit.errors import EditError, VerificationError
 from graphedit.rewrite.match import Match
 from graphedit.rewrite.rules import Rule
+from graphedit.verify.pairing import ManyFeeds
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph

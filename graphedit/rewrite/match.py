@@ -5,13 +5,13 @@ from __future__ import annotations
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
-from graphedit.core import scopes
-from graphedit.core.state import TensorState
+from graphedit.core.ir import scopes
+from graphedit.core.ir.state import TensorState
 from graphedit.display import views, words
 from graphedit.display.card import Card, Shown, plain
+from graphedit.edits.selection import Handles, Selection
 from graphedit.rewrite.matcher import Bound
 from graphedit.rewrite.pattern import Call, Pattern
-from graphedit.selection import Handles, Selection
 
 if TYPE_CHECKING:
     from collections.abc import Mapping

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.core import attributes, constants, inference, order, scopes
-from graphedit.core.schemas import Schema
-from graphedit.core.state import TensorState
+from graphedit.core.infer import inference
+from graphedit.core.ir import attributes, constants, order, scopes
+from graphedit.core.ir.state import TensorState
 from graphedit.display import words
+from graphedit.ops.schemas import Schema
 from graphedit.rewrite import values
 from graphedit.rewrite.pattern import Call, Capture, Either, Output, Pattern, Term, heads, parts
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from graphedit.core import schemas, scopes
-from graphedit.core.arithmetic import Arithmetic
+from graphedit.core.ir import scopes
+from graphedit.edits.arithmetic import Arithmetic
 from graphedit.errors import EditError
+from graphedit.ops import schemas
 
 
 class Term(Arithmetic):

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.builder import Builder
-from graphedit.core import build, primitives, scopes, wiring
-from graphedit.core.editing import edit, focused, trial
+from graphedit.core.ir import scopes
+from graphedit.core.mutate import build, primitives, wiring
+from graphedit.core.mutate.editing import edit, focused, trial
 from graphedit.display import words
 from graphedit.display.card import brief, count
+from graphedit.edits.builder import Builder
 from graphedit.errors import EditError, listing
 from graphedit.rewrite.match import Match
 from graphedit.rewrite.matcher import Matcher
@@ -165,7 +166,7 @@ class Rule:
         edited = len(doc.journal.records) > mark
         require(edited or not all(map(_is_no_change, olds, results)), "it would change nothing")
         built = primitives.nodes_added_since(doc, mark)
-        heir = results[0]._producer if results[0]._serial > serial else None
+        successor = results[0]._producer if results[0]._serial > serial else None
         try:
             wiring.substitute(tuple(olds), results, serial, readers)
         except wiring.CycleError as error:
@@ -174,8 +175,12 @@ class Rule:
             raise
         kept = [t._producer for t in olds if t._producer in built or t in results]
         wiring.drop_if_dead(node for node in (*match._nodes, *built) if node not in kept)
-        if heir is not None and heir._key >= 0 > root._key and _has_default_name(heir):
-            build.inherit(heir, root)
+        if (
+            successor is not None
+            and successor._key >= 0 > root._key
+            and _has_default_name(successor)
+        ):
+            build.inherit(successor, root)
 
     def _results(self, returned: Any, olds: list[Tensor]) -> list[Tensor]:
         several = isinstance(returned, tuple | list) and (

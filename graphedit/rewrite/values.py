@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.core import constants, inference
+from graphedit.core.infer import inference
+from graphedit.core.ir import constants
 from graphedit.storage import arrays
 
 if TYPE_CHECKING:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from graphedit.core import constants, dump, header, inference, operators, scopes
+from graphedit.core.check import dump
+from graphedit.core.infer import inference, operators
+from graphedit.core.ir import constants, scopes
+from graphedit.core.mutate import header
 from graphedit.errors import RunError
 from graphedit.runtime.session import session_of
 from graphedit.storage import arrays, wire

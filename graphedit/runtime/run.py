@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from graphedit.core import build, scopes
+from graphedit.core.ir import scopes
+from graphedit.core.mutate import build
 from graphedit.errors import RunError
 from graphedit.runtime.sampling import Dims, Feeds, Sampler, no_sample_runs
 from graphedit.runtime.session import Session, session

@@ -12,9 +12,11 @@ import numpy as np
 from onnx import TypeProto
 
 from graphedit import limits
-from graphedit.core import constants, facts, inference, scopes
-from graphedit.core.facts import Dim, Fact
+from graphedit.core.infer import inference
+from graphedit.core.ir import constants, scopes
 from graphedit.errors import EditError, RunError, suggestion
+from graphedit.ops import facts
+from graphedit.ops.facts import Dim, Fact
 from graphedit.storage import arrays
 
 if TYPE_CHECKING:

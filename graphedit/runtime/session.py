@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graphedit.core import dump
+from graphedit.core.check import dump
 from graphedit.errors import RunError
 from graphedit.progress import progress
 from graphedit.storage import wire

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import ModelProto, helper
 
-from graphedit.core import constants, facts, inference, order, scopes
-from graphedit.core.facts import Dim, Fact
+from graphedit.core.infer import inference
+from graphedit.core.ir import constants, order, scopes
+from graphedit.ops import facts
+from graphedit.ops.facts import Dim, Fact
 from graphedit.storage import arrays, wire
 from graphedit.storage.blobs import LARGE
 

@@ -15,7 +15,7 @@ from graphedit import limits
 from graphedit.errors import SaveError
 from graphedit.progress import progress
 from graphedit.storage import text_formats
-from graphedit.storage.layout import Layout, temporary_name
+from graphedit.storage.placement import Placement, temporary_name
 from graphedit.storage.skeleton import Chunk, Skeleton, inline, size_of, splice
 from graphedit.storage.sources import FileSource, before_replacing
 
@@ -42,7 +42,7 @@ def write(skeleton: Skeleton, target: str | os.PathLike[str], external: bool | N
                 stage.put([text_formats.serialize(model, text_format)], path)
             elif external or too_large or (external is None and skeleton.external):
                 everything = bool(external) or not skeleton.external
-                _write_with_data(Layout(skeleton, path, everything=everything), path, stage)
+                _write_with_data(Placement(skeleton, path, everything=everything), path, stage)
             else:
                 stage.put([skeleton.file] if skeleton.file else splice(skeleton.data, inline), path)
     except SaveError:
@@ -56,7 +56,7 @@ def write(skeleton: Skeleton, target: str | os.PathLike[str], external: bool | N
         raise failure from error
 
 
-def _write_with_data(layout: Layout, path: Path, stage: _Staging) -> None:
+def _write_with_data(layout: Placement, path: Path, stage: _Staging) -> None:
     """Two files cannot be replaced at once, so an interim model bridges the change.
 
     It names the new data by temporary names, and stands at `path` while the old data is replaced.

@@ -11,17 +11,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphedit.analysis.batches import BatchCheck
-from graphedit.core import build, constants, declarations, facts, inference, order, scopes, wiring
-from graphedit.core.editing import edit
-from graphedit.core.facts import Dim, Fact, Shape
-from graphedit.core.schemas import BROADCASTING
-from graphedit.core.symbolic import factors, product, quotient
+from graphedit.core.infer import inference
+from graphedit.core.infer.symbolic import factors, product, quotient
+from graphedit.core.ir import constants, order, scopes
+from graphedit.core.mutate import build, declaring, wiring
+from graphedit.core.mutate.editing import edit
 from graphedit.edits.files import require_model
 from graphedit.edits.nodes import set_input
 from graphedit.errors import EditError, RunError
+from graphedit.ops import facts
+from graphedit.ops.facts import Dim, Fact, Shape
+from graphedit.ops.schemas import BROADCASTING
 from graphedit.runtime.sampling import fed_inputs
 from graphedit.transforms.shapes import in_order, resize
+from graphedit.verify.batches import BatchCheck
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -155,7 +158,7 @@ class _Mender:
 
     def declare(self, size: Dim) -> None:
         for tensor in self.inputs:
-            declarations.declare(tensor, _with_first(self.declared[tensor], size))
+            declaring.declare(tensor, _with_first(self.declared[tensor], size))
 
     def batch_vector(self) -> Tensor:
         if self.vector is None:
@@ -197,7 +200,7 @@ class _Mender:
             old = self.declared[tensor]
             if inference.basis(tensor).inferred.dims is None and old.dims:
                 first = _BATCH if old.dims[0] == batch else old.dims[0]
-                declarations.declare(tensor, _with_first(old, first), keep_quiet=True)
+                declaring.declare(tensor, _with_first(old, first), keep_quiet=True)
 
     def _is_baked(self, node: Node, slot: int, index: int) -> bool:
         return index >= 0 and _values(node._inputs[slot])[index : index + 1] == (self.size,)

@@ -8,9 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.core import build, constants, facts, inference, schemas, scopes, wiring
+from graphedit.core.infer import inference
+from graphedit.core.ir import constants, scopes
+from graphedit.core.mutate import build, wiring
 from graphedit.edits.nodes import editing, take_over
 from graphedit.errors import EditError
+from graphedit.ops import facts, schemas
 from graphedit.storage import arrays
 from graphedit.storage.arrays import Array
 
@@ -66,7 +69,7 @@ def to_conv(node: Node, *, adapt: bool = True) -> Node:
             result = (
                 builder.any_rank() if product.rank is None else builder.known_rank(product.rank)
             )
-        take_over(node, [builder.add_addend(result)], heir=builder.conv)
+        take_over(node, [builder.add_addend(result)], successor=builder.conv)
         if adapt and scopes.is_op(flatten, "Flatten", "Reshape"):
             wiring.drop_if_dead([flatten], upstream=True)
     return builder.conv

@@ -7,12 +7,16 @@ from typing import TYPE_CHECKING
 
 from onnx import TensorProto
 
-from graphedit.core import build, constants, declarations, dump, facts, primitives, scopes
-from graphedit.core.editing import edit
-from graphedit.core.facts import Fact, with_hint
-from graphedit.core.load import load_like
-from graphedit.core.state import Port
+from graphedit.core.check import dump
+from graphedit.core.infer import declarations
+from graphedit.core.ir import constants, scopes
+from graphedit.core.ir.load import load_like
+from graphedit.core.ir.state import Port
+from graphedit.core.mutate import build, declaring, primitives
+from graphedit.core.mutate.editing import edit
 from graphedit.errors import EditError, listing
+from graphedit.ops import facts
+from graphedit.ops.facts import Fact, with_hint
 from graphedit.runtime import shape_hints
 from graphedit.storage import wire
 from graphedit.transforms.shapes import is_resolved
@@ -102,7 +106,7 @@ def carve(
             primitives.set_ports(part, inputs=(*ports.values(), *others))
             part.set_outputs([tensor._name for tensor in ends])
             for tensor in ends:
-                declarations.declare(part.tensor(tensor._name), types[tensor])
+                declaring.declare(part.tensor(tensor._name), types[tensor])
             part._mentions = _still_annotating(part)
             part.cleanup().remove_unused_functions()
             others = [port for port in others if port.tensor._alive and scopes.is_used(port.tensor)]

@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING
 
 from onnx import FunctionProto
 
-from graphedit.core import constants, dump, header, operators, order, primitives, scopes, wiring
-from graphedit.core.editing import edit
-from graphedit.core.graft import Graft
-from graphedit.core.schemas import lookup
+from graphedit.core.check import dump
+from graphedit.core.infer import operators
+from graphedit.core.ir import constants, order, scopes
+from graphedit.core.mutate import header, primitives, wiring
+from graphedit.core.mutate.editing import edit
+from graphedit.core.mutate.graft import Graft
 from graphedit.edits.nodes import editing
 from graphedit.errors import EditError
+from graphedit.ops.schemas import lookup
 from graphedit.storage import wire
 
 if TYPE_CHECKING:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphedit.core import build, scopes
-from graphedit.core.schemas import BROADCASTING
+from graphedit.core.ir import scopes
+from graphedit.core.mutate import build
 from graphedit.edits import nodes, tensors
 from graphedit.errors import EditError
+from graphedit.ops.schemas import BROADCASTING
 
 if TYPE_CHECKING:
     from graphedit.node import Node

@@ -8,26 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import FunctionProto, GraphProto, ModelProto
 
-from graphedit.core import (
-    census,
-    constants,
-    declarations,
-    dump,
-    facts,
-    header,
-    inference,
-    order,
-    primitives,
-    schemas,
-    scopes,
-    wiring,
-)
-from graphedit.core.editing import edit
-from graphedit.core.facts import Dim, Fact
-from graphedit.core.graft import Graft
-from graphedit.core.load import load_function, load_like
-from graphedit.core.state import Declaration, Port
+from graphedit.core.check import dump
+from graphedit.core.infer import declarations, inference
+from graphedit.core.ir import constants, order, scopes, weight_counts
+from graphedit.core.ir.load import load_function, load_like
+from graphedit.core.ir.state import Declaration, Port
+from graphedit.core.mutate import declaring, header, primitives, wiring
+from graphedit.core.mutate.editing import edit
+from graphedit.core.mutate.graft import Graft
 from graphedit.errors import EditError, UnknownNameError, listing
+from graphedit.ops import facts, schemas
+from graphedit.ops.facts import Dim, Fact
 from graphedit.storage import arrays, wire
 from graphedit.transforms.shapes import resize
 
@@ -138,7 +129,7 @@ def _agree_on_types(second: Graph, links: dict[Tensor, Tensor], connected: set[T
             (old, new) for old, new in pairs if isinstance(old, str) and new not in (None, old)
         )
         if ours._input is not None and agreed.type != given.type:
-            declarations.declare(ours, agreed)
+            declaring.declare(ours, agreed)
     if sizes:
         resize(second, sizes, types)
 
@@ -164,7 +155,7 @@ def _add_functions(first: Graph, model: ModelProto) -> None:
 def _equal_constants(first: Graph, second: Graph) -> dict[str, Tensor]:
     """By their names in the second model. Only those of equal shape are read."""
     ours, theirs = (
-        {t: p for t, p in census.weights([g]).items() if t.is_constant and not t._exports}
+        {t: p for t, p in weight_counts.weights([g]).items() if t.is_constant and not t._exports}
         for g in (first, second)
     )
     shapes = {tuple(p.dims) for p in ours.values()} & {tuple(p.dims) for p in theirs.values()}

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from graphedit.core import order, primitives, scopes, wiring
-from graphedit.core.editing import edit
+from graphedit.core.ir import order, scopes
+from graphedit.core.mutate import primitives, wiring
+from graphedit.core.mutate.editing import edit
 from graphedit.errors import EditError, listing
 from graphedit.transforms.shapes import in_order
 

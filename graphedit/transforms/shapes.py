@@ -6,11 +6,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from graphedit.core import constants, declarations, facts, inference, order, primitives, scopes
-from graphedit.core.editing import edit
-from graphedit.core.facts import Dim, Fact, with_hint
+from graphedit.core.infer import declarations, inference
+from graphedit.core.ir import constants, order, scopes
+from graphedit.core.mutate import declaring, primitives
+from graphedit.core.mutate.editing import edit
 from graphedit.edits.tensors import editing
 from graphedit.errors import EditError, UnknownNameError, listing
+from graphedit.ops import facts
+from graphedit.ops.facts import Dim, Fact, with_hint
 from graphedit.runtime import shape_hints
 
 if TYPE_CHECKING:
@@ -49,7 +52,7 @@ def infer_shapes(graph: Graph) -> Graph:
         for tensor in made:
             known = with_hint(declarations.shown(tensor), hints.get(tensor))
             if known.is_typed:
-                declarations.declare(tensor, known)
+                declaring.declare(tensor, known)
     return graph
 
 
@@ -100,7 +103,7 @@ def resize(graph: Graph, sizes: Mapping[str, Dim], inputs: Mapping[Tensor, Fact]
                 inferred if facts.conflict(stated, inferred) else facts.refine(stated, inferred)
             )
         if stated.is_typed and (stated.type != old.type or is_computed):
-            declarations.declare(tensor, stated, keep_quiet=True)
+            declaring.declare(tensor, stated, keep_quiet=True)
     _work_out_outputs(graph._doc.main)
 
 
@@ -109,7 +112,7 @@ def _work_out_outputs(graph: Graph) -> None:
     if open_outputs and all(t.is_static for t, _ in graph._inputs if t._alive):
         hints = shape_hints.hints(graph)
         for tensor in open_outputs:
-            declarations.declare(tensor, with_hint(declarations.shown(tensor), hints.get(tensor)))
+            declaring.declare(tensor, with_hint(declarations.shown(tensor), hints.get(tensor)))
 
 
 def fix_dims(

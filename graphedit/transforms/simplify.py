@@ -13,19 +13,22 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import ModelProto
 
-from graphedit.analysis.pairing import ManyFeeds
-from graphedit.analysis.verify import RandomModelError
-from graphedit.core import constants, dump, facts, header, order, scopes
-from graphedit.core.editing import edit
-from graphedit.core.reconcile import reconcile
+from graphedit.core.check import dump
+from graphedit.core.ir import constants, order, scopes
+from graphedit.core.mutate import header
+from graphedit.core.mutate.editing import edit
+from graphedit.core.mutate.reconcile import reconcile
 from graphedit.edits.files import require_model
 from graphedit.errors import EditError, RunError, VerificationError, VerificationWarning
+from graphedit.ops import facts
 from graphedit.progress import progress
 from graphedit.runtime.session import THROUGH_FILES
 from graphedit.storage.arrays import byte_size
 from graphedit.storage.read import read
 from graphedit.storage.skeleton import Skeleton
 from graphedit.storage.write import write
+from graphedit.verify.pairing import ManyFeeds
+from graphedit.verify.verify import RandomModelError
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph

@@ -9,19 +9,21 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from graphedit.analysis.pairing import ManyFeeds
-from graphedit.core import build, census, dump, scopes
+from graphedit.core.check import dump
+from graphedit.core.ir import constants, order, scopes, weight_counts
+from graphedit.core.mutate import build
 from graphedit.display.card import Card, Listing, Table, brief, byte_count, count
 from graphedit.edits.files import require_model
 from graphedit.errors import EditError, SaveError, listing
 from graphedit.runtime.sampling import Feeds, require_inputs
-from graphedit.transforms.cuts import CutPoint, static_tensors
 from graphedit.transforms.extract import boundary_types, carve
 from graphedit.transforms.merge import merged
+from graphedit.verify.pairing import ManyFeeds
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph, ModelLike
     from graphedit.node import Node
+    from graphedit.reports.cuts import CutPoint
     from graphedit.tensor import Tensor, TensorLike
 
 
@@ -89,8 +91,17 @@ class Pipeline(Listing["Graph"]):
 
 
 def _summary(stage: Graph) -> dict[str, Any]:
-    size = {"nodes": len(stage.find()), "weights": census.bytes_in(stage)}
+    size = {"nodes": len(stage.find()), "weights": weight_counts.bytes_in(stage)}
     return {**size, "inputs": stage.inputs.names, "outputs": stage.outputs.names}
+
+
+def static_tensors(graph: Graph) -> set[Tensor]:
+    """Those that follow from constants alone. A stage makes its own, so they never cross a cut."""
+    static = {t for t in scopes.roots(graph) if t._weight is not None}
+    for node in order.nodes(graph):
+        if static.issuperset(scopes.reads(node)) and not constants.is_random(node):
+            static.update(scopes.present(node._outputs))
+    return static
 
 
 def split(graph: Graph, *cuts: TensorLike | CutPoint | Iterable[TensorLike]) -> Pipeline:
@@ -100,9 +111,7 @@ def split(graph: Graph, *cuts: TensorLike | CutPoint | Iterable[TensorLike]) -> 
     the cut is passed along too. A stage holds only the weights that it uses.
     """
     static = static_tensors(require_model(graph, "split()"))
-    named = [
-        build.as_tensors(graph, cut.tensor if isinstance(cut, CutPoint) else cut) for cut in cuts
-    ]
+    named = [build.as_tensors(graph, getattr(cut, "tensor", cut)) for cut in cuts]
     for cut in named:
         if not cut or any(t._graph is not graph or t._producer is None or t in static for t in cut):
             raise EditError(

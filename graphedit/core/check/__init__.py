@@ -1,0 +1,1 @@
+"""Finding a model's faults, and writing it back to protos."""

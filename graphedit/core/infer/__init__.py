@@ -1,0 +1,1 @@
+"""The types of tensors, worked out when they are read."""

@@ -1,0 +1,1 @@
+"""Changing a model, in steps that can be taken back."""

@@ -1,0 +1,375 @@
+"""Making a node from what a user passed: tensors, names, numbers, arrays and attributes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
+
+from graphedit.core.infer import control_flow, inference
+from graphedit.core.ir import attributes, constants, order, scopes
+from graphedit.core.ir.load import bodies_in
+from graphedit.core.ir.state import NodeState, ScopeState, TensorState, blank_node
+from graphedit.core.mutate import graft, header, primitives, wiring
+from graphedit.errors import EditError
+from graphedit.ops import schemas
+from graphedit.ops.schemas import Schema
+from graphedit.storage import arrays, wire
+from graphedit.storage.read import lightened
+
+if TYPE_CHECKING:
+    from graphedit.core.ir.state import Bodies, Slots
+    from graphedit.graph import Graph
+    from graphedit.node import Node
+    from graphedit.tensor import Tensor
+
+
+_REFERENCES = (TensorState, NodeState, str)
+
+
+def only_output(node: Node) -> Tensor:
+    made = scopes.present(scopes.live_node(node)._outputs)
+    if len(made) != 1:
+        raise EditError(
+            f"{scopes.label(node)} has {len(made)} outputs, not one. Pick one from its .outputs."
+        )
+    return made[0]
+
+
+def as_tensor(scope: Graph, given: object) -> Tensor:
+    """A tensor of this model, from a handle, a name or a node with one output."""
+    if isinstance(given, str):
+        return scopes.find(scope, scope._names.tensors, given, "tensor")
+    if isinstance(given, NodeState):
+        given = only_output(cast("Node", given))
+    if not isinstance(given, TensorState):
+        raise EditError(f"{given!r:.80} is not a tensor. Give a Tensor, its name or its Node.")
+    tensor = scopes.live_tensor(cast("Tensor", given))
+    if tensor._graph._doc is not scope._doc:
+        wiring.require_visible(tensor, scope)
+    return tensor
+
+
+def as_tensors(scope: Graph, given: object) -> list[Tensor]:
+    """From one tensor, or from any nesting of lists of them."""
+    if is_reference(given) or not isinstance(given, Iterable):
+        return [as_tensor(scope, given)]
+    return [tensor for item in given for tensor in as_tensors(scope, item)]
+
+
+def is_reference(given: object) -> bool:
+    return isinstance(given, _REFERENCES)
+
+
+def new_constant(scope: Graph, array: arrays.Array, base: str) -> Tensor:
+    return graft.add_constant(scope, arrays.to_weight(array), scopes.fresh_tensor_name(scope, base))
+
+
+def in_place_of(old: Tensor, given: object) -> Tensor:
+    """A tensor, or a new constant whose numbers take the type of `old`."""
+    if is_reference(given):
+        return as_tensor(old._graph, given)
+    dtype = arrays.numpy_dtype(inference.fact(old).elem)
+    array = constants.from_python(given, dtype, f"tensor {old._name!r}")
+    return new_constant(old._graph, array, f"{old._name}_value")
+
+
+def home_scope(scope: Graph) -> Graph:
+    """Where a builder of `scope` builds: there, or in the body that is being edited."""
+    focus = scope._doc.focus
+    return focus if focus is not None and scopes.encloses(scope, focus) else scope
+
+
+def _innermost(scope: Graph, inputs: Sequence[object], attrs: Mapping[str, Any]) -> Graph:
+    homes = [given._graph for given in inputs if isinstance(given, TensorState)]
+    homes += [v._outer for v in attrs.values() if isinstance(v, ScopeState) and v._outer]
+    for home in homes:
+        if home is not scope and scopes.encloses(scope, home):
+            scope = home
+    return scope
+
+
+def _number_type(schema: Schema | None, inputs: Sequence[object], index: int) -> int | Tensor:
+    """The element type for Python numbers at this input, or an untyped tensor to follow."""
+    kind = schema.type_of_input(index) if schema else ""
+    allowed = schema.allowed_elems(kind) if schema else []
+    if len(allowed) == 1:
+        return allowed[0]
+    peers = [given for i, given in enumerate(inputs) if schema and schema.type_of_input(i) == kind]
+    tensors = [cast("Tensor", peer) for peer in peers if isinstance(peer, TensorState)]
+    elems = [inference.fact(tensor).elem for tensor in tensors]
+    elems += [arrays.elem_type(p.dtype) for p in peers if isinstance(p, np.ndarray)]
+    if any(elems) or tensors:
+        return next((elem for elem in elems if elem), None) or tensors[0]
+    is_fractional = any(
+        np.asarray(p).dtype.kind == "f" for p in peers or [inputs[index]] if p is not None
+    )
+    first = inputs[0]
+    lead = inference.fact(cast("Tensor", first)).elem if isinstance(first, TensorState) else 0
+    if arrays.is_float(arrays.numpy_dtype(lead)) and (
+        lead in allowed or (is_fractional and not schema)
+    ):
+        return lead
+    if np.asarray(inputs[index]).dtype.kind == "b" and TensorProto.BOOL in (
+        allowed or [TensorProto.BOOL]
+    ):
+        return TensorProto.BOOL
+    liked = [TensorProto.INT64, TensorProto.INT32, TensorProto.FLOAT]
+    is_fractional = is_fractional and np.size(cast("Any", inputs[index])) > 0
+    liked = liked[::-1] if is_fractional else liked
+    return next((elem for elem in liked if elem in allowed), allowed[0] if allowed else liked[0])
+
+
+def resolve_inputs(
+    scope: Graph, schema: Schema | None, inputs: Sequence[object], base: str
+) -> Slots:
+    """Tensors for all inputs, with new constants for the arrays and numbers."""
+    given = [as_tensor(scope, item) if is_reference(item) else item for item in inputs]
+    slots: list[Tensor | None] = []
+    for index, item in enumerate(given):
+        if item is None or isinstance(item, TensorState):
+            slots.append(cast("Tensor | None", item))
+            continue
+        role = (
+            schema.inputs[min(index, len(schema.inputs) - 1)] if schema and schema.inputs else index
+        )
+        purpose = f"input {role} of {base}"
+        array = constants.from_python(item, None, purpose)
+        wanted = 0 if constants.has_own_dtype(item) else _number_type(schema, given, index)
+        if isinstance(wanted, int) and wanted:
+            array = constants.from_python(item, arrays.numpy_dtype(wanted), purpose)
+        tensor = new_constant(scope, array, f"{base}_{role}")
+        if not isinstance(wanted, int) and scopes.opsets(scope).get("", 0) >= 15:
+            tensor = only_output(make(scope, "CastLike", [tensor, wanted], {}))
+        slots.append(tensor)
+    return tuple(slots)
+
+
+def fit_to_opset(
+    scope: Graph, schema: Schema, inputs: Sequence[object], attrs: Mapping[str, Any]
+) -> tuple[list[object], dict[str, Any]]:
+    """As `schemas.respell`, with the value of each tensor that ends up as an attribute."""
+    inputs, kept = schemas.respell(schema, inputs, attrs)
+    for name, value in kept.items():
+        if isinstance(value, TensorState | NodeState):
+            tensor = as_tensor(scope, value)
+            if not constants.is_constant(tensor):
+                raise EditError(
+                    f"At this opset, {name!r} of {schema.name} is an attribute, so it cannot be "
+                    f"the computed tensor {tensor._name!r}. Give a constant, or convert_opset()."
+                )
+            kept[name] = constants.value(tensor)
+    return inputs, kept
+
+
+def with_attributes(
+    scope: Graph, proto: NodeProto, schema: Schema | None, attrs: Mapping[str, Any], bodies: Bodies
+) -> NodeProto:
+    """Set attributes on a private `proto`, or delete those that are None. Updates `bodies`."""
+    for name, value in attrs.items():
+        place = next((i for i, a in enumerate(proto.attribute) if a.name == name), None)
+        if schema and place is None and (problem := schema.unknown_attribute(name)):
+            raise EditError(
+                f"{schema.name} at opset {scopes.opsets(scope).get(schema.raw.domain)} {problem}"
+            )
+        bodies.pop(name, None)
+        if value is None:
+            if place is not None:
+                del proto.attribute[place]
+            continue
+        kind = schema.attributes.get(name) if schema else None
+        if kind is None and place is not None:
+            kind = _kept_kind(proto.attribute[place].type, value)
+        attribute = attributes.encode(proto.op_type, name, value, kind)
+        (proto.attribute.add() if place is None else proto.attribute[place]).CopyFrom(attribute)
+        if group := bodies_in(attribute):
+            given = group if isinstance(value, AttributeProto) else value
+            many = given if isinstance(given, Sequence) else [given]
+            bodies[name] = tuple(_as_body(scope, item) for item in many)
+    return proto
+
+
+def _kept_kind(kind: int, value: Any) -> int | None:
+    """Without a schema, a float attribute stays one, and an emptied list keeps its type."""
+    if kind == AttributeProto.FLOAT and isinstance(value, int):
+        return kind
+    if isinstance(value, list | tuple) and all(isinstance(item, int) for item in value):
+        return (
+            kind
+            if kind == AttributeProto.FLOATS or (not value and kind == AttributeProto.STRINGS)
+            else None
+        )
+    return None
+
+
+def _as_body(scope: Graph, given: Graph | GraphProto) -> Graph:
+    if not isinstance(given, GraphProto):
+        return given
+    proto, blobs = lightened(given)
+    scope._doc.blobs += blobs
+    body = graft.Graft(scope).body(proto)
+    for node in order.walk(body):
+        require_valid(node)
+    return body
+
+
+def _output_count(
+    node: Node, schema: Schema | None, proto: NodeProto, bodies: Bodies
+) -> int | None:
+    if (function := scopes.callee(node)) is not None:
+        return len(function._outputs)
+    if schema is None:
+        return 1
+    attrs = {attribute.name: attribute for attribute in proto.attribute}
+    if (
+        schema.name == "BatchNormalization"
+        and "training_mode" in attrs
+        and attrs["training_mode"].i
+    ):
+        return 3
+    if not schema.has_variadic_outputs:
+        return max(schema.min_output, 1)
+    if bodies:
+        return len(next(iter(bodies.values()))[0]._outputs) - (schema.name == "Loop")
+    if "num_outputs" in attrs or "split" in attrs:
+        return attrs["num_outputs"].i if "num_outputs" in attrs else len(attrs["split"].ints)
+    sizes = node._inputs[1] if schema.name == "Split" and len(node._inputs) > 1 else None
+    dims = inference.fact(sizes).dims if sizes else None
+    return dims[0] if dims and isinstance(dims[0], int) else None
+
+
+@lru_cache(maxsize=1024)
+def _bare(op_type: str, domain: str) -> NodeProto:
+    """A node's proto never changes, so all those without attributes can share one."""
+    return NodeProto(op_type=op_type, domain=domain or None)
+
+
+def make(
+    scope: Graph,
+    op_type: str,
+    inputs: Sequence[object],
+    attrs: Mapping[str, Any],
+    *,
+    name: str | None = None,
+    hint: str | None = None,
+    domain: str = "",
+    version: int | None = None,
+    outputs: int | Sequence[str | None] | None = None,
+    least_outputs: int = 0,
+) -> Node:
+    """Add a node. It is called `name`, or else something free that is like `hint`."""
+    if not isinstance(op_type, str) or not op_type or not isinstance(domain, str):
+        raise EditError(f"{op_type!r} is not an operator's name. Give one such as 'Relu'.")
+    domain = scopes.plain_domain(domain)
+    inputs = [as_tensor(scope, given) if is_reference(given) else given for given in inputs]
+    attrs = {key: value for key, value in attrs.items() if value is not None}
+    if scope._doc.has_bodies:
+        scope = _innermost(scope, [*inputs, *attrs.values()], attrs)
+    version = header.import_domain(scope, domain, version)
+    is_call = (domain, op_type, "") in scopes.functions(scope)
+    schema = None if is_call else schemas.require(op_type, version, domain)
+    if schema is not None and (attrs or len(inputs) > schema.max_input):
+        inputs, attrs = fit_to_opset(scope, schema, inputs, attrs)
+    while inputs and inputs[-1] is None and op_type != "Loop":
+        inputs.pop()
+    is_even_split = schema and "num_outputs" in schema.attributes and len(inputs) == 1
+    if is_even_split and (count := outputs or least_outputs):
+        attrs.setdefault("num_outputs", len(count) if isinstance(count, Sequence) else count)
+
+    if name is None:
+        name = scopes.fresh_node_name(scope, hint or op_type)
+    else:
+        wiring.require_free_node_name(scope, name)
+    bodies: Bodies = {}
+    proto = _bare(op_type, domain)
+    if attrs:
+        proto = with_attributes(scope, wire.clone(proto), schema, attrs, bodies)
+    node = blank_node(scope, proto, name, op_type)
+    node._inputs = resolve_inputs(scope, schema, inputs, name or op_type)
+    for tensor in scopes.present(node._inputs):
+        if tensor._graph is not scope:
+            wiring.require_visible(tensor, scope)
+    if outputs is None:
+        outputs = max(_output_count(node, schema, proto, bodies) or 0, least_outputs)
+        if not outputs:
+            problem = schema and schema.violation(node._inputs, schema.min_output, proto.attribute)
+            raise EditError(
+                f"{op_type} {problem or 'can have any number of outputs. Pass outputs=n.'}"
+            )
+    node._outputs = _new_outputs(node, outputs)
+    primitives.add_node(node)
+    for tensor in scopes.present(node._inputs):
+        if tensor._graph is not scope:
+            wiring.reach(tensor, node)
+    if bodies:
+        graft.attach(node, proto, bodies)
+        # A body that has no outputs yet may still be filled in.
+        if all(b._outputs for b in scopes.bodies(node)) and (problem := control_flow.misfit(node)):
+            raise EditError(f"{scopes.label(node)} does not fit its body: {problem}.")
+    require_valid(node)
+    return node
+
+
+def _new_outputs(node: Node, outputs: int | Sequence[str | None]) -> Slots:
+    scope, base = node._graph, f"{node._name or node._op_type}_output"
+    if isinstance(outputs, int | np.integer) and 0 < outputs < 2**20:
+        bases = [base] if outputs == 1 else [f"{base}_{index}" for index in range(outputs)]
+        return tuple(
+            primitives.add_tensor(scope, scopes.fresh_tensor_name(scope, b), node) for b in bases
+        )
+    if not isinstance(outputs, list | tuple) or not any(outputs):
+        raise EditError(f"{node._op_type} cannot have outputs={outputs!r}. Give a count or names.")
+    made: list[Tensor | None] = []
+    for name in outputs:
+        if name:
+            wiring.require_free_tensor_name(scope, name)
+        made.append(primitives.add_tensor(scope, name, node) if name else None)
+    return tuple(made)
+
+
+def violation(node: Node) -> str | None:
+    """How the node departs from its operator's definition, as a sentence."""
+    domain = scopes.domain_of(node)
+    version = scopes.opsets(node._graph).get(domain)
+    if (function := scopes.callee(node)) is not None:
+        fits = len(node._inputs) <= len(function._inputs) and len(node._outputs) <= len(
+            function._outputs
+        )
+        return (
+            None if fits else f"{scopes.label(node)} has more inputs or outputs than its function."
+        )
+    if version is None:
+        return f"{scopes.label(node)} is of the domain {domain!r}, which the model does not import."
+    schema = schemas.lookup(node._op_type, version, domain)
+    if schema is None:
+        if domain not in schemas.OFFICIAL_DOMAINS:
+            return None
+        return f"{scopes.label(node)}: {schemas.why_unknown(node._op_type, version, domain)}"
+    problem = schema.violation(node._inputs, len(node._outputs), node._proto.attribute)
+    return problem and f"{scopes.label(node)} does not fit opset {version}: {schema.name} {problem}"
+
+
+def require_valid(node: Node, before: str | None = None) -> None:
+    """Refuse a violation, unless the node had one `before` the edit."""
+    if before is None and (problem := violation(node)):
+        raise EditError(problem)
+
+
+def inherit(new: Node, old: Node) -> None:
+    """Give `new` the name, doc string and metadata of `old`, which was removed."""
+    if not any(n._graph is new._graph for n in new._graph._names.nodes.holders(old._name)):
+        primitives.rename_node(new, old._name or new._name)
+    if old._proto.doc_string or old._proto.metadata_props:
+        proto = wire.clone(new._proto)
+        if old._proto.doc_string:
+            wire.set_text(proto, "doc_string", wire.text(old._proto.doc_string))
+        proto.metadata_props.extend(old._proto.metadata_props)
+        primitives.set_attributes(new, proto, new._bodies)
+
+
+def emit(scope: Graph, hint: str, op_type: str, /, *inputs: object, **attrs: Any) -> Tensor:
+    """For transforms: a node with one output."""
+    return only_output(make(scope, op_type, inputs, attrs, hint=hint))

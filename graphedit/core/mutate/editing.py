@@ -1,0 +1,101 @@
+"""Atomic steps. Everything that changes a model runs inside one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from graphedit.core.ir import constants, scopes
+from graphedit.core.mutate import primitives
+from graphedit.errors import EditError
+
+if TYPE_CHECKING:
+    from graphedit.core.ir.state import Document
+    from graphedit.graph import Graph
+
+
+class AtomicEdit:
+    """All or nothing. The outermost step is one entry of the history; inner ones are savepoints."""
+
+    __slots__ = ("always", "doc", "is_edit", "label", "mark")
+
+    def __init__(self, scope: Graph, label: str, *, is_edit: bool, always: bool) -> None:
+        self.always = always
+        self.doc, self.label, self.is_edit = scope._doc, label, is_edit
+        if self.doc.closed or not scope._alive:
+            self.doc.require_open()
+            raise EditError("This body or function was removed. undo() that edit to use it.")
+
+    def __enter__(self) -> AtomicEdit:
+        doc = self.doc
+        self.mark = len(doc.journal.records)
+        doc.journal.depth += 1
+        doc.editing += self.is_edit
+        return self
+
+    def roll_back(self) -> None:
+        self.doc.journal.roll_back(self.mark)
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        doc = self.doc
+        journal = doc.journal
+        doc.editing -= self.is_edit
+        journal.depth -= 1
+        if failure is not None:
+            self.roll_back()
+        elif doc.orphans and not doc.editing:
+            drop_orphans(doc)
+        if not journal.depth:
+            if failure is None and (journal.records or self.always):
+                journal.commit(self.label)
+            journal.parts, journal.held_bytes = [], 0
+            doc.orphans.clear()
+
+
+def edit(scope: Graph, label: str) -> AtomicEdit:
+    """One public edit. The constants that it orphans go when the outermost edit ends."""
+    return AtomicEdit(scope, label, is_edit=True, always=True)
+
+
+def group(scope: Graph, label: str, *, always: bool = False) -> AtomicEdit:
+    """Several edits as one step, each of them behaving as it would alone.
+
+    If they change nothing, there is a step in the history only with `always`.
+    """
+    return AtomicEdit(scope, label, is_edit=False, always=always)
+
+
+@contextmanager
+def trial(scope: Graph) -> Iterator[None]:
+    """Edits that are always taken back."""
+    doc = scope._doc
+    retyped, orphans = doc.retyped, list(doc.orphans)
+    with AtomicEdit(scope, "", is_edit=True, always=False) as step:
+        try:
+            yield
+        finally:
+            step.roll_back()
+            doc.orphans[:], doc.retyped = orphans, retyped
+
+
+@contextmanager
+def focused(scope: Graph) -> Iterator[None]:
+    """Have new nodes go in `scope`, even if an outer scope's builder makes them."""
+    doc = scope._doc
+    before, doc.focus = doc.focus, scope
+    try:
+        yield
+    finally:
+        doc.focus = before
+
+
+def drop_orphans(doc: Document) -> None:
+    orphans, doc.orphans = doc.orphans, []
+    for tensor in orphans:
+        if not tensor._alive or tensor._uses or scopes.is_used(tensor):
+            continue
+        if constants.is_constant(tensor) or scopes.is_missing(tensor):
+            if tensor._producer is not None:
+                primitives.remove_node(tensor._producer)
+            primitives.remove_tensor(tensor)

@@ -1,0 +1,159 @@
+"""Snapshots of several handles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypeVar, overload
+
+from graphedit.core.ir import scopes
+from graphedit.core.ir.load import collector_paused
+from graphedit.core.mutate.editing import group
+from graphedit.display import drawing, views
+from graphedit.display.card import Shown
+from graphedit.errors import NotFoundError, listing
+
+if TYPE_CHECKING:
+    from graphedit.graph import Graph
+    from graphedit.node import Node
+
+T = TypeVar("T")
+
+
+class Handles(Shown, tuple[T, ...], Generic[T]):
+    """A tuple of handles that also equals a list of the same ones, and prints briefly."""
+
+    def _like(self, items: Iterable[T]) -> Self:
+        return type(self)(items)
+
+    @property
+    def names(self) -> list[Any]:
+        """The names, with `None` for an omitted input or output."""
+        return [getattr(item, "name", None) for item in self]
+
+    def where(self, fn: Callable[[T], object]) -> Self:
+        """Those for which `fn` is true."""
+        return self._like(item for item in self if fn(item))
+
+    def one(self) -> T:
+        """The only one. It is an error if there are none, or several."""
+        if len(self) != 1:
+            found = f"{len(self)}: {listing(self.names)}. Narrow" if self else "none. Widen"
+            raise NotFoundError(f"Expected exactly one, and found {found} the search.")
+        return self[0]
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> T: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: SupportsIndex | slice) -> T | Self:
+        if isinstance(index, slice):
+            return self._like(tuple.__getitem__(self, index))
+        return tuple.__getitem__(self, index)
+
+    def __add__(self, other: Iterable[T]) -> Self:  # type: ignore[override]
+        return self._like((*self, *other))
+
+    def __eq__(self, other: object) -> bool:
+        return tuple.__eq__(self, tuple(other) if isinstance(other, list) else other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
+    _card = views.handles_card
+
+
+class Selection(Handles["Node"]):
+    """Nodes, as they were when selected. An edit applies to all of them, or to none.
+
+    Each edit takes the arguments of the `Node` method of its name, and returns the results.
+
+    >>> weighted = ge.example().find("MatMul", where=lambda n: n.inputs[1].is_constant)
+    >>> weighted.to_conv().names
+    ['MatMul_0', 'MatMul_1', 'MatMul_2', 'MatMul_3', 'MatMul_6', 'MatMul_7']
+    """
+
+    _graph: Graph
+    _card = views.nodes_card
+    draw = drawing.draw_selection
+
+    def __new__(cls, nodes: Iterable[Node], graph: Graph) -> Self:
+        selection = super().__new__(cls, nodes)
+        selection._graph = graph
+        return selection
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return tuple(self), self._graph
+
+    def _like(self, items: Iterable[Node]) -> Self:
+        return type(self)(items, self._graph)
+
+    def _apply(self, verb: str, /, *args: Any, **kwargs: Any) -> Selection:
+        with group(self._graph, f"{verb} {len(self)} nodes"):
+            return self._like([getattr(node, verb)(*args, **kwargs) for node in self])
+
+    def each(self, fn: Callable[[Node], object]) -> Selection:
+        """Call `fn` on each node, in one transaction, skipping those that it removes on the way.
+
+        Gives the nodes that `fn` returned or, where it returned none, those that are left.
+        """
+        results = []
+        label = f"{getattr(fn, '__name__', 'each').strip('_<>')} on {len(self)} nodes"
+        with group(self._graph, label), collector_paused():
+            for node in [scopes.live_node(node) for node in self]:
+                result = fn(node) if node._key >= 0 else None
+                results.append(result if isinstance(result, type(node)) else node)
+        return self._like(node for node in results if node._key >= 0)
+
+    def remove(self, through: int | None = None) -> Graph:
+        """Remove the nodes, consumers first, and return the graph."""
+        with group(self._graph, f"remove {len(self)} nodes"), collector_paused():
+            for node in sorted(
+                map(scopes.live_node, dict.fromkeys(self)), key=scopes.position, reverse=True
+            ):
+                if node._key >= 0:  # A Constant goes with its last reader.
+                    node.remove(through)
+        return self._graph
+
+    def rename(self, name: str | Callable[[Node], str]) -> Selection:
+        """Rename each node. For more than one, give a function from the node to its name."""
+        return self.each(lambda node: node.rename(name if isinstance(name, str) else name(node)))
+
+    def replace_with(self, *tensors: Any) -> Graph:
+        """`Node.replace_with` on each. Returns the graph."""
+        self.each(lambda node: node.replace_with(*tensors))
+        return self._graph
+
+    def set_attrs(self, /, **attrs: Any) -> Selection:
+        """`Node.set_attrs` on each."""
+        return self._apply("set_attrs", **attrs)
+
+    def set_input(self, index: int, t: Any) -> Selection:
+        """`Node.set_input` on each."""
+        return self._apply("set_input", index, t)
+
+    def insert_before(self, op_type: str, /, *more_inputs: Any, **attrs: Any) -> Selection:
+        """`Node.insert_before` on each."""
+        return self._apply("insert_before", op_type, *more_inputs, **attrs)
+
+    def insert_after(self, op_type: str, /, *more_inputs: Any, **attrs: Any) -> Selection:
+        """`Node.insert_after` on each."""
+        return self._apply("insert_after", op_type, *more_inputs, **attrs)
+
+    def replace(self, op_type: str, /, *inputs: Any, **attrs: Any) -> Selection:
+        """`Node.replace` on each."""
+        return self._apply("replace", op_type, *inputs, **attrs)
+
+    def to_conv(self, *, adapt: bool = True) -> Selection:
+        """`Node.to_conv` on each."""
+        return self._apply("to_conv", adapt=adapt)
+
+    def to_einsum(self, equation: str | None = None) -> Selection:
+        """`Node.to_einsum` on each."""
+        return self._apply("to_einsum", equation)
+
+    def wrap_transpose(
+        self, before: Sequence[int], after: Sequence[int] | None = None
+    ) -> Selection:
+        """`Node.wrap_transpose` on each."""
+        return self._apply("wrap_transpose", before, after)

@@ -1,1 +1,0 @@
-"""Reports on one model or two: statistics, differences, a comparison and JSON."""

@@ -1,0 +1,1 @@
+"""Passes that remove what is idle, repeated or known ahead of time."""

@@ -1,0 +1,1 @@
+"""Passes that turn many operators into one, and back."""

@@ -1,0 +1,103 @@
+"""What changed between two models."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+from graphedit.core.check import dump
+from graphedit.core.ir import scopes
+from graphedit.core.ir.load import collector_paused
+from graphedit.display.card import MOST_ROWS, Card, Listing, count
+from graphedit.reports import diff_drawing
+from graphedit.reports.alignment import Alignment, align
+from graphedit.reports.change import Change, change_table
+from graphedit.reports.differences import changes
+from graphedit.reports.plain_data import report
+from graphedit.reports.stats import model_name
+from graphedit.verify.pairing import as_graph
+
+if TYPE_CHECKING:
+    from graphedit.graph import Graph, ModelLike
+    from graphedit.node import Node
+    from graphedit.tensor import Tensor
+
+
+class Diff(Listing[Change]):
+    """The changes that lead from the graph `before` to the graph `after`. Empty if there are none.
+
+    `nodes`, `tensors` and `scopes` map each handle of `before` to its partner in `after`.
+    """
+
+    def __init__(
+        self, before: Graph, after: Graph, alignment: Alignment, found: Sequence[Change]
+    ) -> None:
+        super().__init__(found)
+        self.before, self.after = before, after
+        self.nodes: Mapping[Node, Node] = MappingProxyType(alignment.nodes)
+        self.tensors: Mapping[Tensor, Tensor] = MappingProxyType(alignment.tensors)
+        self.scopes: Mapping[Graph, Graph] = MappingProxyType(alignment.scopes)
+        self._alignment = alignment
+        self._names = model_name(before), model_name(after)
+
+    def where(self, fn: Callable[[Change], object]) -> Diff:
+        """The changes for which `fn` is true."""
+        return Diff(self.before, self.after, self._alignment, list(filter(fn, self)))
+
+    draw = diff_drawing.draw
+
+    def to_dict(self) -> dict[str, Any]:
+        """The changes as plain data."""
+        before, after = self._names
+        listed = [change.to_dict() for change in self]
+        return report({"before": before, "after": after, "same": not self, "changes": listed})
+
+    def _card(self, most: int | None = 2 * MOST_ROWS) -> Card:
+        before, after = self._names
+        files = f"{before} → {after}" if before != after else ""
+        if not self:
+            return Card("No changes", files)
+        tallies: dict[str, Counter[str]] = {}
+        for change in self:
+            tallies.setdefault(change.action, Counter())[change.kind] += 1
+        summary = [
+            (action, ", ".join(_counted(n, kind) for kind, n in kinds.most_common()))
+            for action, kinds in sorted(tallies.items())
+        ]
+        table = change_table(self, most)
+        return Card(count(len(self), "change"), files, summary * (len(self) > 5), [table])
+
+
+def _counted(number: int, kind: str) -> str:
+    if kind in ("metadata", "property"):
+        return f"{number:,} {'properties' if kind == 'property' and number > 1 else kind}"
+    return count(number, kind)
+
+
+def diff(graph: Graph, other: ModelLike) -> Diff:
+    """The changes that lead from this model to `other`: none if they are the same.
+
+    Nodes are aligned by name and then by structure, and their order does not count. Values are
+    compared a piece at a time. Inner type declarations are left out, as they follow from the rest.
+
+    >>> edited = ge.example()
+    >>> _ = edited.node("Softmax_0").set_attrs(axis=1)
+    >>> (change,) = ge.example().diff(edited)
+    >>> change.action, change.name, str(change.details[0])
+    ('changed', 'Softmax_0', 'attribute axis -1 → 1')
+    """
+    second = as_graph(graph, other)
+    graph._doc.require_open()
+    second._doc.require_open()
+    with collector_paused():
+        if second._doc is graph._doc:
+            second = _twin(second)
+        alignment = align(graph, second)
+        return Diff(graph, second, alignment, changes(alignment))
+
+
+def _twin(scope: Graph) -> Graph:
+    """The same scope in a copy of its model: the two sides must not share a handle."""
+    return scopes.every_scope(dump.copy(scope._doc.main))[scopes.every_scope(scope).index(scope)]

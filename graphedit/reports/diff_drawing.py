@@ -1,0 +1,161 @@
+"""A diff as a picture: each changed place, before and after, side by side."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, TypeAlias
+
+from graphedit.core.ir import scopes
+from graphedit.core.ir.state import NodeState, ScopeState
+from graphedit.display import drawing
+from graphedit.display.card import brief, count
+from graphedit.display.outline import outline
+from graphedit.display.picture import Picture
+from graphedit.display.scene import Mark, Scene
+from graphedit.display.sketch import Sketch
+from graphedit.errors import EditError
+
+if TYPE_CHECKING:
+    from graphedit.graph import Graph
+    from graphedit.node import Node
+    from graphedit.reports.change import Change
+    from graphedit.reports.diff import Diff
+    from graphedit.tensor import Tensor
+
+Subject: TypeAlias = "Node | Tensor"
+_MOST_NEIGHBOURS = 2
+
+
+def _subjects(change: Change, handle: Node | Tensor | Graph | None) -> list[Subject]:
+    """The boxes that show one side of a change."""
+    if handle is None or isinstance(handle, ScopeState):
+        return []
+    if not (handle._key >= 0 if isinstance(handle, NodeState) else handle._alive):
+        raise EditError(f"{change.name!r} was removed after this diff was made. Call diff() again.")
+    if isinstance(handle, NodeState) or change.kind != "constant":
+        return [handle]
+    # A constant is drawn inside its readers. If it came or went, they have a change of their own.
+    return [*scopes.readers(handle)] if change.before and change.after else []
+
+
+def _notes(change: Change) -> list[str]:
+    """Its details in short lines, less the wiring, which the arrows show."""
+    lead = "weight " * (change.kind == "constant")
+    said = (d for d in change.details if not d.field.startswith(("input", "output")))
+    notes = [lead + str(detail).removeprefix("attribute ") for detail in said]
+    return [line for note in notes for line in textwrap.wrap(note, 36)] or ["rewired"]
+
+
+def _marks(diff: Diff) -> dict[Subject, Mark]:
+    marks: dict[Subject, Mark] = {}
+    for change in diff:
+        # Another operator under the old name reads best as one node gone and one come.
+        swapped = any(detail.field == "operator" for detail in change.details)
+        for handle, alone in (change.before, Mark("removed")), (change.after, Mark("added")):
+            for subject in _subjects(change, handle):
+                if swapped or change.before is None or change.after is None:
+                    marks[subject] = alone
+                elif (known := marks.get(subject, Mark("changed"))).kind == "changed":
+                    notes = _notes(change) if handle is change.after else []
+                    marks[subject] = Mark("changed", [*known.notes, *notes])
+    return marks
+
+
+def _neighbours(subject: Subject) -> list[Node]:
+    if isinstance(subject, NodeState):
+        sides = drawing.before(subject), drawing.after(subject)
+    else:
+        sides = [*filter(None, [subject._producer])], scopes.readers(subject)
+    return [node for side in sides for node in side[:_MOST_NEIGHBOURS]]
+
+
+def _is_hub(subject: Subject) -> bool:
+    """What feeds many nodes, as an attention mask does, does not make them one place."""
+    made = scopes.present(subject._outputs) if isinstance(subject, NodeState) else []
+    return sum(len(tensor._uses) for tensor in made) > _MOST_NEIGHBOURS
+
+
+class _Places:
+    """Changes that touch each other, or share a neighbour, in either graph, are one place."""
+
+    def __init__(self, diff: Diff) -> None:
+        self.marks = _marks(diff)
+        pairs: list[tuple[Subject, Subject]] = [*diff.nodes.items(), *diff.tensors.items()]
+        self._partners = dict(pairs) | {new: old for old, new in pairs}
+
+    def _both(self, subject: Subject) -> list[Subject]:
+        return [subject, *filter(None, [self._partners.get(subject)])]
+
+    def around(self, subject: Subject) -> list[Subject]:
+        """It and its neighbours, with their partners in the other graph."""
+        near = [node for side in self._both(subject) for node in _neighbours(side)]
+        return [side for found in (subject, *near) for side in self._both(found)]
+
+    def _joints(self, subject: Subject) -> list[Subject]:
+        # A node and its replacement may have nothing in common but an output of the graph.
+        made = scopes.present(subject._outputs) if isinstance(subject, NodeState) else []
+        near = [s for s in self.around(subject) if s in self.marks or not _is_hub(s)]
+        return near + [side for tensor in made for side in self._both(tensor)]
+
+    def __iter__(self) -> Iterator[list[Subject]]:
+        """Each place's marked subjects, nearest to its first one first."""
+        touching: dict[Subject, list[Subject]] = {}
+        for subject in self.marks:
+            for joint in self._joints(subject):
+                touching.setdefault(joint, []).append(subject)
+        seen = set()
+        for start in self.marks:
+            if start not in seen:
+                seen.add(start)
+                place = [start]
+                for subject in place:
+                    found = (s for joint in self._joints(subject) for s in touching.pop(joint, ()))
+                    fresh = [s for s in dict.fromkeys(found) if s not in seen]
+                    seen.update(fresh)
+                    place += fresh
+                yield place
+
+
+def _panel(sketch: Sketch, title: str, shown: list[Subject], marks: dict[Subject, Mark]) -> None:
+    nodes = [subject for subject in shown if isinstance(subject, NodeState) and subject._key >= 0]
+    own = {subject: marks[subject] for subject in shown if subject in marks}
+    if nodes or own:
+        root = outline(nodes, drawing.common_scope(nodes, shown[0]._graph), flat=True)
+        Scene(sketch, marks=own).draw(root, set(root.walk()))
+    else:
+        sketch.box("nothing", form="beyond")
+    sketch.end_panel(title)
+
+
+def draw(diff: Diff, *, limit: int | None = 24) -> Picture:
+    """A picture of the changed places with their neighbours, before and after.
+
+    What was added has a `+`, what was removed a minus and a dashed border, and what changed a
+    `~`. It stops at `limit` changed boxes: see the rest with `diff[20:]` or `diff.where(...)`.
+
+    >>> edited = ge.example()
+    >>> _ = edited.node("Relu_0").replace("Gelu")
+    >>> ge.example().diff(edited).draw()
+    <Picture of 1 changed place>
+    """
+    drawing.prepare(limit, diff.before, diff.after)
+    finder, sketch = _Places(diff), Sketch()
+    places, room, drawn = list(finder), limit or len(finder.marks), 0
+    for place in places:
+        if drawn and len(place) > room:
+            break
+        shown = dict.fromkeys(s for subject in islice(place, room) for s in finder.around(subject))
+        for title, graph in (("before", diff.before), ("after", diff.after)):
+            side = [subject for subject in shown if subject._graph._doc is graph._doc]
+            _panel(sketch, title, side, finder.marks)
+        room -= len(place)
+        drawn += 1
+    elsewhere = (c for c in diff if not _subjects(c, c.before) and not _subjects(c, c.after))
+    # Constants that came or went with their readers are in the picture after all.
+    omitted = [f"{c.kind} {c.name}" for c in elsewhere if c.kind != "constant" or not places]
+    omitted[:0] = [count(len(places) - drawn, "more place")] * (drawn < len(places))
+    omitted[:0] = ["the rest of this place"] * (room < 0)
+    caption = f"Not drawn: {brief(omitted, 3)}." if omitted else "" if diff else "No changes."
+    return sketch.picture(count(len(places), "changed place"), caption, columns=2)

@@ -1,0 +1,112 @@
+"""What the steps in a graph's undo history did."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+from graphedit.core.ir.journal import Entry, Record
+from graphedit.core.ir.state import NodeState, TensorState
+from graphedit.core.mutate import primitives
+from graphedit.display import words
+from graphedit.display.card import MOST_ROWS, Card, Shown, Table, count
+
+
+@dataclass(frozen=True, repr=False)
+class Step(Shown):
+    """One undo step: the nodes `added` and `removed`, by operator.
+
+    `changed` counts the other nodes and tensors that it touched. A step made by `apply` has
+    one of its `parts` for each pass.
+    """
+
+    label: str
+    added: Counter[str]
+    removed: Counter[str]
+    changed: int
+    parts: tuple[Step, ...] = ()
+
+    def _rows(self, number: object, indent: str = "") -> list[tuple[object, ...]]:
+        own = (
+            number,
+            indent + (f"{len(self.parts)} passes" if len(self.parts) > 1 else self.label),
+            words.tally(self.added, 3),
+            words.tally(self.removed, 3),
+            self.changed or "",
+        )
+        parts = self.parts if len(self.parts) > 1 else ()
+        return [own, *(row for part in parts for row in part._rows("", "↳ "))]
+
+    def _card(self) -> Card:
+        return Card("Step", tables=[Table(_HEADINGS, self._rows(""))])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The step as plain data."""
+        counts = {"added": dict(self.added), "removed": dict(self.removed), "changed": self.changed}
+        return {"label": self.label, **counts, "parts": [part.to_dict() for part in self.parts]}
+
+
+_HEADINGS = [">#", "step", "added", "removed", ">changed"]
+
+
+def _step(label: str, records: list[Record], parts: Iterable[Step] = ()) -> Step:
+    balance: dict[NodeState, int] = {}
+    for setter, subject, _, new in records:
+        if isinstance(subject, NodeState):
+            change = 0 if setter is not primitives.put_node else -1 if new is None else 1
+            balance[subject] = balance.get(subject, 0) + change
+    passing = {subject for setter, subject, _, _ in records if setter is primitives.put_node}
+    added, removed = (
+        Counter(n._op_type for n, b in balance.items() if b == sign) for sign in (1, -1)
+    )
+    tensors = {subject for _, subject, _, _ in records if isinstance(subject, TensorState)}
+    tensors -= {s for setter, s, _, _ in records if setter is primitives.put_tensor}
+    for setter, _, old, new in records:
+        if setter is primitives.put_ports:
+            before, after = (
+                {id(p): p.tensor for side in ports for p in side} for ports in (old, new)
+            )
+            tensors.update(
+                t for key, t in (before | after).items() if (key in before) != (key in after)
+            )
+    changed = len(balance.keys() - passing) + len(tensors)
+    return Step(label, added, removed, changed, tuple(parts))
+
+
+class History(Shown, Sequence[Step]):
+    """A graph's undo steps, oldest first.
+
+    >>> g = ge.example()
+    >>> g.node("Relu_0").remove().history[-1].removed
+    Counter({'Relu': 1})
+    """
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._entries = list(entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @overload
+    def __getitem__(self, index: int) -> Step: ...
+    @overload
+    def __getitem__(self, index: slice) -> History: ...
+    def __getitem__(self, index: int | slice) -> Step | History:
+        if isinstance(index, slice):
+            return History(self._entries[index])
+        label, records, parts, _ = self._entries[index]
+        return _step(
+            label, records, (_step(name, records[start:end]) for name, start, end in parts)
+        )
+
+    def _card(self) -> Card:
+        first = max(len(self) - MOST_ROWS, 0)
+        rows = [row for index in range(first, len(self)) for row in self[index]._rows(index + 1)]
+        summary = count(len(self), "step") + f", the last {MOST_ROWS} shown" * bool(first)
+        return Card("History", summary, tables=[Table(_HEADINGS, rows, most=3 * MOST_ROWS)])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The steps as plain data."""
+        return {"steps": [step.to_dict() for step in self]}

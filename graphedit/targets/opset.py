@@ -1,0 +1,272 @@
+"""Moving a model to another opset.
+
+onnx's converter sees one node at a time. So it has nothing to drop, handles stay valid, and a
+refusal can name its node.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from onnx import IR_VERSION, AttributeProto, GraphProto, NodeProto, TensorProto, version_converter
+
+from graphedit.core.infer import inference, operators
+from graphedit.core.ir import attributes, constants, order, scopes, weight_counts
+from graphedit.core.mutate import build, header, primitives, wiring
+from graphedit.core.mutate.editing import edit
+from graphedit.core.mutate.graft import Graft
+from graphedit.edits.files import require_model
+from graphedit.edits.nodes import take_over
+from graphedit.errors import EditError
+from graphedit.ops import facts, schemas
+from graphedit.storage import arrays, wire
+
+if TYPE_CHECKING:
+    from graphedit.graph import Graph
+    from graphedit.node import Node
+    from graphedit.tensor import Tensor
+
+# The opsets at which an operator began to compute something else from the same arguments.
+_NEW_MEANING = {
+    **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), 13),
+    "Scan": 9,
+    "Resize": 11,
+    "RoiAlign": 16,
+    "DFT": 20,
+    "GridSample": 20,
+    "GroupNormalization": 21,
+}
+# Attribute values that came later than their attribute.
+_NEW_VALUES = {"wrap": 19, "half_pixel_symmetric": 19, "max": 18, "min": 18}
+_FIRST_NEGATIVE_AXES = 11
+_FLOAT_MODULUS = 28
+_IR_BY_FIRST_ELEM = {17: 9, 21: 10, 23: 11, 24: 12, 25: 13, 27: 14}
+_DECOMPOSABLE = {"Gelu": "gelu", "LayerNormalization": "layer_norm", "HardSwish": "hard_swish"}
+
+
+def convert_opset(graph: Graph, version: int, *, ir_version: int | None = None) -> Graph:
+    """Move the model, its bodies and its functions to another version of ONNX's operators.
+
+    The IR version becomes one that fits, or `ir_version`. A refusal names the node.
+
+    >>> g = ge.example().convert_opset(17)
+    >>> g.opset, g.ir_version
+    (17, 8)
+    """
+    doc = require_model(graph, "convert_opset()")._doc
+    with edit(graph, f"convert_opset {version}"):
+        fitting, needed = header.least_ir_version(version), _ir_version_needed(graph)
+        if ir_version is None:
+            ir_version = max(fitting, needed, graph.ir_version if version >= graph.opset else 0)
+        elif not isinstance(ir_version, int) or not needed <= ir_version <= IR_VERSION:
+            raise EditError(
+                f"This model cannot have IR version {ir_version!r}: its types, constants and "
+                f"functions call for one from {needed} to {IR_VERSION}."
+            )
+        roots = (graph, *doc.functions)
+        planner = _Planner(version)
+        nodes = [n for root in roots for n in order.walk(root) if not n.domain and not n.function]
+        plans = {node: plan for node in nodes if (plan := planner.plan(node)) is not None}
+        sound = [node for node in plans if not inference.outcome(node).error]
+        header.set_ir_version(graph, ir_version)
+        for root in roots:
+            if root is graph or root.opset:
+                header.set_opset(root, "", version)
+        for node, plan in plans.items():
+            _carry_out(node, plan)
+        for node in sound:
+            if node._key >= 0 and (
+                problem := build.violation(node) or inference.outcome(node).error
+            ):
+                raise _refusal(node, version, problem)
+    return graph
+
+
+def _ir_version_needed(graph: Graph) -> int:
+    held = weight_counts.weights(scopes.every_scope(graph)).values()
+    elems = [arrays.dense_part(proto).data_type for proto in held]
+    elems += [inference.fact(tensor).elem for tensor in graph.inputs]
+    needs = [ir for first, ir in _IR_BY_FIRST_ELEM.items() if max(elems, default=0) >= first]
+    for (_, _, overload), function in graph.functions.items():
+        needs.append(
+            10 if overload else 9 if getattr(function._proto, "attribute_proto", None) else 8
+        )
+    return max(needs, default=3 if graph.ir_version <= 3 else 4)
+
+
+def _refusal(node: Node, version: int, cause: str) -> EditError:
+    cure = "Replace that node first, or choose another opset."
+    if node._op_type in _DECOMPOSABLE:
+        cure = f"Apply passes.decompose_{_DECOMPOSABLE[node._op_type]} first."
+    elif scopes.is_function(scopes.root_of(node._graph)):
+        cure = "Apply passes.inline_functions first."
+    return EditError(
+        f"{scopes.label(node)} cannot move to opset {version}: {cause.rstrip('.')}. {cure}"
+    )
+
+
+class _Planner:
+    """A plan is a graph that computes `out0`, ... from `in0`, ... at the new opset."""
+
+    def __init__(self, version: int) -> None:
+        self.version = version
+        self.converted: dict[bytes, GraphProto] = {}
+
+    def plan(self, node: Node) -> GraphProto | None:
+        source = node._graph.opset
+        old, new = constants.schema_of(node), schemas.lookup(node._op_type, self.version)
+        if old is new:
+            return None
+        if old is None or build.violation(node):
+            raise _refusal(node, self.version, build.violation(node) or "it is unknown")
+        low, high = sorted((source, self.version))
+        keeps_meaning = not low < _NEW_MEANING.get(node._op_type, 0) <= high
+        is_opaque = bool(node._bodies) or any(a.ref_attr_name for a in node._proto.attribute)
+        # Downwards the converter mostly gives up, though few operators changed after opset 11.
+        is_simple = is_opaque or low >= _FIRST_NEGATIVE_AXES or node._op_type == "Constant"
+        if (
+            new
+            and keeps_meaning
+            and is_simple
+            and (plan := _respelled(node, old, new, self.version))
+        ):
+            return plan
+        if is_opaque or (self.version < source and (new is None or (keeps_meaning and is_simple))):
+            cause = "does not exist there" if new is None else "cannot take these arguments there"
+            raise _refusal(node, self.version, f"{node._op_type} {cause}")
+        plan = self._converted(node)
+        if source < _NEW_MEANING["Resize"] <= self.version and node._op_type in (
+            "Resize",
+            "Upsample",
+        ):
+            plan = self._with_old_sampling(node, plan)
+        return plan
+
+    def _converted(self, node: Node) -> GraphProto:
+        model = operators.model_around(
+            node, tuple(None if t is None else _plain(t) for t in node._inputs)
+        )
+        for index, tensor in enumerate(node._outputs):
+            if tensor is not None:
+                model.graph.output.add(name=f"out{index}", type=facts.to_type(*_plain(tensor).type))
+        model.graph.node[0].ClearField("doc_string")
+        model.graph.node[0].ClearField("metadata_props")
+        key = model.SerializeToString()
+        if key not in self.converted:
+            try:
+                self.converted[key] = version_converter.convert_version(model, self.version).graph
+            except Exception as error:  # onnx's C++ raises many kinds.
+                cause = " ".join(str(error).rpartition("failed: ")[2].split())
+                raise _refusal(node, self.version, f"onnx's converter says: {cause}") from error
+        return self.converted[key]
+
+    def _with_old_sampling(self, node: Node, plan: GraphProto) -> GraphProto:
+        """From opset 11, Resize samples at pixel centres unless it is told otherwise."""
+        settings = {"coordinate_transformation_mode": "asymmetric"}
+        if constants.attribute(node, "mode") == "nearest":
+            scales = [1]  # Upsample only enlarges.
+            if node._op_type == "Resize":
+                scales = node.inputs[1].value.tolist() if node.inputs[1].is_constant else []
+            if not scales or min(scales) < 1 < max(scales):
+                cause = "its rounding depends on its scales, which are mixed or computed"
+                raise _refusal(node, self.version, cause)
+            settings["nearest_mode"] = "ceil" if min(scales) < 1 else "floor"
+        plan = wire.clone(plan)
+        for proto in plan.node:
+            if proto.op_type == "Resize":
+                build.with_attributes(node._graph, proto, None, settings, {})
+        return plan
+
+
+def _plain(tensor: Tensor) -> facts.Fact:
+    known = inference.fact(tensor)
+    return known._replace(dims=known.shape, values=known.values if tensor.is_constant else None)
+
+
+def _respelled(
+    node: Node, old: schemas.Schema, new: schemas.Schema, version: int
+) -> GraphProto | None:
+    """The same node under the new schema, if that needs no more than moving arguments."""
+    is_float_modulus = node._op_type == "Mod" and arrays.is_float(node.inputs[0].dtype)
+    if is_float_modulus and not node.argument("fmod") and version < _FLOAT_MODULUS:
+        return None
+    proto = operators.stand_in(node)
+    own = {attribute.name: attribute for attribute in node._proto.attribute}
+    differing = {
+        n: a for n, a in old.defaults.items() if n in new.attributes and new.defaults.get(n) != a
+    }
+    settings: dict[str, Any] = {}
+    for name, attribute in {**differing, **own}.items():
+        if _NEW_VALUES.get(wire.text(attribute.s), 0) > version and node._op_type != "RoiAlign":
+            return None
+        if name in new.attributes or new.input_for_attribute(name) is not None:
+            settings[name] = attribute
+        elif not _is_default(node, old, attribute):
+            return None
+    if "num_outputs" in new.attributes and "split" not in own and not any(node._inputs[1:]):
+        settings.setdefault("num_outputs", len(node._outputs))
+    inputs, settings = schemas.respell(new, [name or None for name in proto.input], settings)
+    plan = GraphProto()
+    for name, value in settings.items():
+        if isinstance(value, str):  # The name of an input that has become an attribute.
+            tensor = node.inputs[int(value.removeprefix("in"))]
+            if not tensor.is_constant:
+                return None
+            settings[name] = tensor.value if tensor.value.size else None
+    for index, value in enumerate(inputs):
+        if isinstance(value, AttributeProto):
+            if value.ref_attr_name:
+                return None
+            elems = new.allowed_elems(new.type_of_input(index))
+            dtype = arrays.numpy_dtype(elems[0] if len(elems) == 1 else TensorProto.FLOAT)
+            array = constants.from_python(attributes.decode(value), dtype, value.name)
+            plan.initializer.append(arrays.to_proto(array))
+            plan.initializer[-1].name = inputs[index] = value.name
+    result = NodeProto(
+        op_type=node._op_type, input=[name or "" for name in inputs], output=proto.output
+    )
+    for name, value in settings.items():
+        if value is not None:
+            result.attribute.append(
+                attributes.encode(node._op_type, name, value, new.attributes[name])
+            )
+    plan.node.append(result)
+    return None if new.violation(inputs, len(result.output), result.attribute) else plan
+
+
+def _is_default(node: Node, schema: schemas.Schema, attribute: AttributeProto) -> bool:
+    if attribute.ref_attr_name:
+        return False
+    name, value = attribute.name, attributes.decode(attribute)
+    if name == "num_outputs":  # Before it, the parts had to be equal.
+        shape = node.inputs[0].shape
+        size = shape[constants.attribute(node, "axis")] if shape else None
+        return not isinstance(size, int) or size % value == 0
+    if name in schema.defaults and attributes.decode(schema.defaults[name]) == value:
+        return True
+    return constants.is_implied(node, name, value)
+
+
+def _carry_out(node: Node, plan: GraphProto) -> None:
+    known = {f"in{index}": tensor for index, tensor in enumerate(node._inputs)}
+    graft = Graft(node._graph, known, f"{node._name or node._op_type}/")
+    read = {name for proto in plan.node for name in proto.input}
+    for weight in plan.initializer:
+        if weight.name not in known and weight.name in read:
+            graft.constant(weight)
+    *earlier, last = plan.node
+    outputs = list(operators.stand_in(node).output)
+    if last.op_type != node._op_type or list(last.output) != outputs:
+        made = [graft.node(proto) for proto in plan.node]
+        successor = next((new for new in made if new._op_type == node._op_type), made[-1])
+        take_over(node, [graft.resolve(name) for name in outputs], successor)
+        return
+    for proto in earlier:
+        graft.node(proto)
+    inputs = tuple(map(graft.resolve, last.input))
+    if inputs != node._inputs:
+        wiring.connect(node, inputs)
+    if {a.name: a for a in last.attribute} != {a.name: a for a in node._proto.attribute}:
+        updated = wire.clone(node._proto, "attribute")
+        updated.attribute.extend(last.attribute)
+        primitives.set_attributes(node, updated, node._bodies)
