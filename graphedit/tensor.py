@@ -67,6 +67,11 @@ class Tensor(TensorState, Chainable, Arithmetic, Shown):
         return declarations.shown(live_tensor(self)).shape
 
     @property
+    def proved_shape(self) -> Shape | None:
+        """`shape`, less what only a declaration in the file says. Base a rewrite on this one."""
+        return declarations.shown(live_tensor(self)).shape
+
+    @property
     def is_static(self) -> bool:
         """Whether every size is a known number."""
         return facts.integers(self.shape) is not None

@@ -249,16 +249,12 @@ def remove(node: Node, through: int | TensorLike | None = None) -> Graph:
     """
     scope = node._graph
     with editing(node, "remove"):
-        retyped = scope._doc.retyped
         source = None if through is None else _chosen_input(node, through)
         first = node._outputs[0] if node._outputs else None
         if first is not None and scopes.is_used(first):
             source = source or _obvious_input(node)
             wiring.redirect(first, source)
         _drop(node)
-        # Spares `save` from inferring every type, only to find that none has changed.
-        if scopes.is_op(node, "Identity") and not (first and first._info and first._info.forced):
-            scope._doc.retyped = retyped
     return scope
 
 

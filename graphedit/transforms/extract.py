@@ -16,10 +16,8 @@ from graphedit.core.mutate import build, declaring, primitives
 from graphedit.core.mutate.editing import edit
 from graphedit.errors import EditError, listing
 from graphedit.ops import facts
-from graphedit.ops.facts import Fact, with_hint
-from graphedit.runtime import shape_hints
+from graphedit.ops.facts import Fact
 from graphedit.storage import wire
-from graphedit.transforms.shapes import is_resolved
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -49,14 +47,11 @@ def extract(
         scopes.encloses(t._graph, scope) for t in named
     ):
         raise EditError("extract() takes tensors of one scope, outside functions. Inline first.")
-    return carve(scope, starts, ends, boundary_types(scope, [*(starts or ()), *ends]))
+    return carve(scope, starts, ends, boundary_types([*(starts or ()), *ends]))
 
 
-def boundary_types(scope: Graph, tensors: Iterable[Tensor]) -> dict[Tensor, Fact]:
+def boundary_types(tensors: Iterable[Tensor]) -> dict[Tensor, Fact]:
     types = {tensor: declarations.shown(tensor) for tensor in tensors}
-    if not all(is_resolved(fact) or t._input or t._exports for t, fact in types.items()):
-        hints = shape_hints.hints(scope._doc.main)
-        types = {tensor: with_hint(fact, hints.get(tensor)) for tensor, fact in types.items()}
     for tensor, fact in types.items():
         if not fact.is_typed:
             raise EditError(

@@ -144,5 +144,5 @@ def split(graph: Graph, *cuts: TensorLike | CutPoint | Iterable[TensorLike]) -> 
         crossing = [t for t, made in stage_of.items() if made <= index < last_needed.get(t, 0)]
         borders.append(list(dict.fromkeys([*cut, *crossing])))
     borders.append(outputs)
-    types = boundary_types(graph, (tensor for border in borders for tensor in border))
+    types = boundary_types(tensor for border in borders for tensor in border)
     return Pipeline(carve(graph, starts, ends, types) for starts, ends in pairwise(borders))

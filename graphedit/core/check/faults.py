@@ -205,7 +205,7 @@ def added(graph: Graph) -> list[Fault]:
     """The faults that the model did not have when it was loaded."""
     doc = graph._doc
     # Edits refuse faults of structure, so without a change of types there can be no new one.
-    if doc.ancestor is doc.original and (dump.is_pristine(graph) or not doc.retyped):
+    if doc.ancestor is doc.original and dump.is_pristine(graph):
         return []
     found = find(graph)
     if not found:
@@ -234,7 +234,7 @@ def readable(graph: Graph) -> Skeleton:
     """The model's skeleton, unless protobuf could not read it back."""
     try:
         skeleton = dump.skeleton(graph)
-        if graph._doc.retyped and graph._doc.has_bodies:
+        if graph._doc.has_bodies:
             skeleton.parse()
     except DecodeError as error:
         raise CheckError(

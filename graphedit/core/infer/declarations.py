@@ -54,7 +54,7 @@ def with_type(proto: ValueInfoProto, fact: Fact) -> ValueInfoProto:
 def refreshed(tensor: Tensor, declaration: Declaration) -> ValueInfoProto:
     """The declaration as it was made, unless an edit has changed the tensor's type since."""
     proto = declaration.proto
-    if not tensor._graph._doc.retyped:
+    if not tensor._graph._doc.journal.position:
         return proto
     stated = facts.from_type(proto.type)
     if not stated.is_typed and isinstance(declaration.basis, int):
@@ -73,7 +73,7 @@ def is_worth_writing(tensor: Tensor, declaration: Declaration) -> bool:
 
 def still_fits(tensor: Tensor, proto: ValueInfoProto) -> bool:
     """For a loaded entry that repeats another, or that describes an outer tensor."""
-    if not tensor._graph._doc.retyped:
+    if not tensor._graph._doc.journal.position:
         return True
     inference.fact(tensor)
     stated = facts.from_type(proto.type)

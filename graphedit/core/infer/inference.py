@@ -20,9 +20,9 @@ if TYPE_CHECKING:
 def fact(tensor: Tensor) -> Fact:
     """Inference and the declarations that still hold, taken together."""
     doc = tensor._graph._doc
-    if doc.suspects or doc.forget_types:
+    if doc.changes.pending or doc.changes.outdates_all:
         _settle(doc)
-    return tensor._fact or _fill(tensor)
+    return tensor._types or _fill(tensor)
 
 
 def basis(tensor: Tensor) -> Basis:
@@ -37,18 +37,18 @@ def outcome(node: Node) -> Outcome:
 
 
 def _settle(doc: Document) -> None:
-    if doc.forget_types:
-        doc.forget_types = False
+    if doc.changes.outdates_all:
+        doc.changes.outdates_all = False
         doc.inferences.clear()
         for root in (doc.main, *doc.functions):
             index = root._names.tensors
             for tensor in [*index.first.values(), *(t for ts in index.others.values() for t in ts)]:
-                tensor._fact = None
+                tensor._types = None
     # In the order of the model, so that a tensor is seldom looked at twice.
-    suspects = sorted(doc.suspects, key=lambda t: t._producer._key if t._producer else 0)
-    doc.suspects.clear()
+    suspects = sorted(doc.changes.pending, key=lambda t: t._producer._key if t._producer else 0)
+    doc.changes.pending.clear()
     for tensor in suspects:
-        known, tensor._fact = tensor._fact, None
+        known, tensor._types = tensor._types, None
         if known is not None and tensor._alive and _fill(tensor) != known:
             _forget_downstream(tensor)
 
@@ -64,8 +64,8 @@ def _forget_downstream(start: Tensor) -> None:
             if node._bodies and node in tensor._uses:
                 results += [port.tensor for body in scopes.bodies(node) for port in body._inputs]
             for result in results:
-                if result._fact is not None:
-                    result._fact = None
+                if result._types is not None:
+                    result._types = None
                     pending.append(result)
 
 
@@ -89,28 +89,28 @@ def _fill(target: Tensor) -> Fact:
     pending, entered = [target], set()
     while pending:
         tensor = pending[-1]
-        if tensor._fact is None and tensor not in entered:
+        if tensor._types is None and tensor not in entered:
             entered.add(tensor)
             count = len(pending)
             for need in _sources(tensor):
-                if need is not None and need._fact is None and need not in entered:
+                if need is not None and need._types is None and need not in entered:
                     pending.append(need)
             if len(pending) > count:
                 continue
         pending.pop()
-        if tensor._fact is None:
+        if tensor._types is None:
             _compute(tensor)
-    return target._fact or UNKNOWN
+    return target._types or UNKNOWN
 
 
 def _given(node: Node) -> tuple[Fact | None, ...]:
-    return tuple([None if t is None else t._fact or UNKNOWN for t in node._inputs])
+    return tuple([None if t is None else t._types or UNKNOWN for t in node._inputs])
 
 
 def _outcome(node: Node, given: tuple[Fact | None, ...]) -> Outcome:
     if not node._bodies:
         return operators.infer(node, given)
-    returned = [[p.tensor._fact or UNKNOWN for p in body._outputs] for body in scopes.bodies(node)]
+    returned = [[p.tensor._types or UNKNOWN for p in body._outputs] for body in scopes.bodies(node)]
     return control_flow.outputs(node, given, returned)
 
 
@@ -119,7 +119,7 @@ def _compute(tensor: Tensor) -> None:
     if node is not None:
         given = _given(node)
         for output, inferred in zip(node._outputs, _outcome(node, given).outputs, strict=False):
-            if output is not None and output._fact is None:
+            if output is not None and output._types is None:
                 _conclude(output, inferred, given)
     elif tensor._weight is not None and not constants.is_overridable(tensor):
         _conclude(tensor, facts.from_constant(tensor._weight.proto), ())
@@ -156,7 +156,7 @@ def _conclude(tensor: Tensor, inferred: Fact, given: tuple[Fact | None, ...]) ->
         if not known.is_typed and tensor._weight is not None:
             known = Fact(*facts.from_constant(tensor._weight.proto).type)
         known = _with_symbols(known, tensor)
-    tensor._fact = known
+    tensor._types = known
 
 
 def _basis_then(tensor: Tensor, declaration: Declaration) -> Basis | None:
@@ -180,7 +180,7 @@ def outdated_basis(tensor: Tensor, declaration: Declaration, stated: Fact) -> Ba
     """What inference said when the declaration was made, if an edit has changed that."""
     now = tensor._basis
     is_fed = tensor._producer is None and tensor._weight is None and tensor._graph._owner is None
-    if not tensor._graph._doc.retyped or is_fed or stated.type == now.inferred.type:
+    if not tensor._graph._doc.journal.position or is_fed or stated.type == now.inferred.type:
         return None
     then = _basis_then(tensor, declaration)
     if then is None:

@@ -12,11 +12,13 @@ from graphedit.storage.wire import text
 
 if TYPE_CHECKING:
     from graphedit.core.ir.names import Index
+    from graphedit.core.ir.state import Document
     from graphedit.graph import Graph
     from graphedit.node import Node
     from graphedit.tensor import Tensor
 
 Handle = TypeVar("Handle", "Node", "Tensor")
+ASSUMPTIONS_KEY = "graphedit.assume"
 
 
 def present(slots: Iterable[Tensor | None]) -> list[Tensor]:
@@ -171,6 +173,12 @@ def opsets(scope: Graph) -> dict[str, int]:
         cached = root._cache["opsets"] = holder, found or {"": 1}
     versions: dict[str, int] = cached[1]
     return versions
+
+
+def typing_context(doc: Document) -> object:
+    """All in the header that types depend on."""
+    stated = [entry.value for entry in doc.header.metadata_props if entry.key == ASSUMPTIONS_KEY]
+    return doc.header.ir_version, opsets(doc.main), stated
 
 
 def function_key(scope: Graph) -> tuple[str, str, str]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
+from graphedit.core.ir.changes import Changes
 from graphedit.core.ir.journal import Journal
 from graphedit.errors import EditError
 from graphedit.storage.arrays import Weight
@@ -69,11 +70,8 @@ class Document:
         self.focus: Graph | None = None
         self.orphans: list[Tensor] = []
 
-        # Whether any edit may have changed a type. Until then, declarations need no second look.
-        self.retyped = False
+        self.changes = Changes()
         self.redeclared = False
-        self.suspects: dict[Tensor, None] = {}
-        self.forget_types = False
         self.inferences: dict[object, Outcome] = {}
         # The model as it was loaded, and its tensors by serial. Made when first needed.
         self.baseline_graph: Graph | None = None
@@ -159,7 +157,6 @@ class TensorState:
         "_alive",
         "_basis",
         "_exports",
-        "_fact",
         "_first_name",
         "_graph",
         "_info",
@@ -167,6 +164,7 @@ class TensorState:
         "_name",
         "_producer",
         "_serial",
+        "_types",
         "_uses",
         "_weight",
     )
@@ -183,7 +181,7 @@ class TensorState:
     # The nodes that name it, in any scope, and the output ports that hold it, with their scopes.
     _uses: tuple[Node, ...] | dict[Node, None]
     _exports: tuple[tuple[Graph, Port], ...]
-    _fact: Fact | None
+    _types: Fact | None
     _basis: Basis
 
 
@@ -194,7 +192,7 @@ def blank_tensor(scope: Graph, name: str) -> Tensor:
     tensor._name = tensor._first_name = name
     tensor._serial = doc.serials = doc.serials + 1
     tensor._alive = True
-    tensor._producer = tensor._weight = tensor._input = tensor._info = tensor._fact = None
+    tensor._producer = tensor._weight = tensor._input = tensor._info = tensor._types = None
     tensor._uses = tensor._exports = ()
     return tensor
 

@@ -70,13 +70,13 @@ def group(scope: Graph, label: str, *, always: bool = False) -> AtomicEdit:
 def trial(scope: Graph) -> Iterator[None]:
     """Edits that are always taken back."""
     doc = scope._doc
-    retyped, orphans = doc.retyped, list(doc.orphans)
+    orphans = list(doc.orphans)
     with AtomicEdit(scope, "", is_edit=True, always=False) as step:
         try:
             yield
         finally:
             step.roll_back()
-            doc.orphans[:], doc.retyped = orphans, retyped
+            doc.orphans[:] = orphans
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from graphedit import limits
-from graphedit.core.ir import order, scopes
+from graphedit.core.ir import changes, order, scopes
 from graphedit.core.ir.state import Declaration, Document, Port, add_use, blank_tensor, drop_use
 from graphedit.errors import EditError
 
@@ -21,28 +21,6 @@ if TYPE_CHECKING:
     from graphedit.node import Node
     from graphedit.storage.arrays import Weight
     from graphedit.tensor import Tensor
-
-
-def _suspect(tensor: Tensor) -> None:
-    """Have the tensor's type looked at again before any type is next read."""
-    doc = tensor._graph._doc
-    doc.retyped = True
-    if tensor._fact is not None:
-        doc.suspects[tensor] = None
-
-
-def _suspect_results(node: Node) -> None:
-    doc = node._graph._doc
-    doc.retyped = True
-    for tensor in node._outputs:
-        if tensor is not None and tensor._fact is not None:
-            doc.suspects[tensor] = None
-    if node._bodies:
-        for body in scopes.bodies(node):
-            for port in body._inputs:
-                _suspect(port.tensor)
-    if doc.functions and scopes.root_of(node._graph) is not doc.main:
-        doc.forget_types = True
 
 
 def _use(node: Node) -> None:
@@ -69,12 +47,14 @@ def put_node(node: Node, after: Node | None) -> None:
         node._graph._doc.nodes -= 1
         node._graph._names.nodes.discard(node._name, node)
         _disuse(node)
+        if node._graph._doc.functions:
+            changes.scope_changed(node._graph)
     else:
         order.link(node, after)
         node._graph._doc.nodes += 1
         node._graph._names.nodes.add(node._name, node)
         _use(node)
-    _suspect_results(node)
+        changes.node_added(node)
 
 
 def add_node(node: Node) -> None:
@@ -113,10 +93,10 @@ def rename_node(node: Node, name: str) -> None:
 
 
 def put_inputs(node: Node, inputs: Slots) -> None:
+    changes.before_node_changes(node)
     _disuse(node)
     node._inputs, node._stale = inputs, True
     _use(node)
-    _suspect_results(node)
 
 
 def set_inputs(node: Node, inputs: Slots) -> None:
@@ -126,15 +106,15 @@ def set_inputs(node: Node, inputs: Slots) -> None:
 
 
 def _put_outputs(node: Node, outputs: Slots) -> None:
-    _suspect_results(node)
+    changes.before_node_changes(node)
     for tensor in scopes.present(node._outputs):
         tensor._producer = None
         tensor._graph._roots[tensor] = None
     for tensor in scopes.present(outputs):
+        changes.before_tensor_changes(tensor)
         tensor._producer = node
         del tensor._graph._roots[tensor]
     node._outputs, node._stale = outputs, True
-    _suspect_results(node)
 
 
 def set_outputs(node: Node, outputs: Slots) -> None:
@@ -146,11 +126,12 @@ def _trade_producers(first: Tensor, second: Tensor) -> None:
     """Its own inverse."""
     ours, theirs = first._producer, second._producer
     assert ours is not None and theirs is not None
+    changes.before_node_changes(ours)
+    changes.before_node_changes(theirs)
     first._producer, second._producer = theirs, ours
     for node, old, new in ((ours, first, second), (theirs, second, first)):
         node._outputs = tuple([new if tensor is old else tensor for tensor in node._outputs])
         node._stale = True
-        _suspect_results(node)
 
 
 def trade_producers(first: Tensor, second: Tensor) -> None:
@@ -158,13 +139,15 @@ def trade_producers(first: Tensor, second: Tensor) -> None:
 
 
 def put_operator(node: Node, operator: tuple[NodeProto, Bodies | None]) -> None:
+    changes.before_node_changes(node)
     for body in scopes.bodies(node):
         body._owner = None
     node._proto, node._bodies = operator
     node._stale = True
     for body in scopes.bodies(node):
         body._owner = node
-    _suspect_results(node)
+    if node._bodies:  # The new bodies' inputs now take their types from this node.
+        changes.before_node_changes(node)
 
 
 def set_attributes(node: Node, proto: NodeProto, bodies: Bodies | None) -> None:
@@ -177,6 +160,7 @@ def put_tensor(tensor: Tensor, alive: bool) -> None:
     tensor._alive = alive
     if alive:
         scope._names.tensors.add(tensor._name, tensor)
+        changes.tensor_added(tensor)
     else:
         scope._names.tensors.discard(tensor._name, tensor)
     if tensor._producer is None:
@@ -184,7 +168,6 @@ def put_tensor(tensor: Tensor, alive: bool) -> None:
             scope._roots[tensor] = None
         else:
             del scope._roots[tensor]
-    _suspect(tensor)
 
 
 def add_tensor(scope: Graph, name: str, producer: Node | None = None) -> Tensor:
@@ -215,8 +198,8 @@ def rename_tensor(tensor: Tensor, name: str) -> None:
 
 
 def put_weight(tensor: Tensor, weight: Weight | None) -> None:
+    changes.before_tensor_changes(tensor)
     tensor._weight = weight
-    _suspect(tensor)
 
 
 def set_weight(tensor: Tensor, weight: Weight | None) -> None:
@@ -227,9 +210,9 @@ def set_weight(tensor: Tensor, weight: Weight | None) -> None:
 
 
 def _put_info(tensor: Tensor, info: Declaration | None) -> None:
+    changes.before_tensor_changes(tensor)
     tensor._info = info
     tensor._graph._doc.redeclared = True
-    _suspect(tensor)
 
 
 def set_info(tensor: Tensor, info: Declaration | None) -> None:
@@ -238,24 +221,24 @@ def set_info(tensor: Tensor, info: Declaration | None) -> None:
 
 def put_ports(scope: Graph, ports: tuple[tuple[Port, ...], tuple[Port, ...]]) -> None:
     inputs, outputs = ports
+    if scope._owner is not None:
+        changes.before_node_changes(scope._owner)
+    changes.scope_changed(scope)
     if inputs is not scope._inputs:
+        for port in (*scope._inputs, *inputs):
+            changes.before_tensor_changes(port.tensor)
         for port in scope._inputs:
             port.tensor._input = None
-            _suspect(port.tensor)
         for port in inputs:
             port.tensor._input = port
-            _suspect(port.tensor)
     if outputs is not scope._outputs:
+        for port in (*scope._outputs, *outputs):
+            changes.before_tensor_changes(port.tensor)
         for tensor, _ in scope._outputs:
             tensor._exports = tuple(entry for entry in tensor._exports if entry[0] is not scope)
-            _suspect(tensor)
         for port in outputs:
             port.tensor._exports += ((scope, port),)
-            _suspect(port.tensor)
     scope._inputs, scope._outputs = ports
-    if scope._owner is not None:
-        _suspect_results(scope._owner)
-    scope._doc.forget_types |= scopes.is_function(scope)
 
 
 def set_ports(
@@ -287,9 +270,9 @@ def set_scope_proto(scope: Graph, proto: GraphProto | FunctionProto) -> None:
 
 
 def _put_header(doc: Document, header: ModelProto) -> None:
-    before = doc.header.ir_version, scopes.opsets(doc.main)
+    before = scopes.typing_context(doc)
     doc.header = header
-    _forget_types_if(doc, before != (header.ir_version, scopes.opsets(doc.main)))
+    _forget_types_if(doc, before != scopes.typing_context(doc))
 
 
 def set_header(doc: Document, header: ModelProto) -> None:
@@ -306,8 +289,8 @@ def set_functions(doc: Document, functions: tuple[Graph, ...]) -> None:
 
 
 def _forget_types_if(doc: Document, changed: bool) -> None:
-    doc.forget_types |= changed
-    doc.retyped |= changed
+    if changed:
+        changes.everything_changed(doc.changes)
 
 
 def _put_nothing(doc: Document, nothing: None) -> None:
