@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench docs
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test bench zoo tiny-zoo docs
 
 demo: .venv/.has-graphedit
 	$(BIN)/graphedit demo $(MODEL)
@@ -15,6 +17,12 @@ test: .venv/.has-dev
 
 bench: .venv/.has-bench
 	$(BIN)/python -m benchmarks $(JOBS)
+
+zoo: .venv/.has-zoo
+	$(BIN)/python -m zoo $(MODELS)
+
+tiny-zoo: .venv/.has-zoo
+	$(BIN)/python -m zoo.tiny $(MODELS)
 
 docs: .venv/.has-dev
 	$(BIN)/python -m tests.public_surface

@@ -1,0 +1,1 @@
+"""Real models to hold graphedit to. Only `zoo.export` and `zoo.tiny` need torch."""
