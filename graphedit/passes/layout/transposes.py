@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.passes.common import keep_name, only_reader
+from graphedit.errors import EditError
+from graphedit.passes.common import only_reader
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
@@ -182,7 +184,8 @@ class _Region:
             else:
                 node.remove()
         for node, name in names.items():
-            keep_name(node, name or node.name)
+            with suppress(EditError):  # A broken model may have the name twice.
+                node.rename(name or node.name)
         for node in seams:
             if not node.is_removed:
                 _compose(node)
