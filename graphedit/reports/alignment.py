@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING
 
-from graphedit.core.ir import constants, scopes, weight_counts
-from graphedit.reports.matching import Matcher, Pairs, by_key, computing
+from graphedit.core.ir import constants, reading, scopes, weight_counts
+from graphedit.reports.matching import Matcher, Pairs, by_key, compute_nodes
 from graphedit.storage import arrays
 
 if TYPE_CHECKING:
@@ -22,22 +22,23 @@ def align(old: Graph, new: Graph) -> Alignment:
     Exporters number their nodes, so after one insertion each name means another node.
     """
     named = Alignment(old, new, trust_names=True)
-    if (misfits := named.misfits()) > 2:
+    if (mismatches := named.mismatches()) > 2:
         unnamed = Alignment(old, new, trust_names=False)
-        if 2 * unnamed.misfits() < misfits:
+        if 2 * unnamed.mismatches() < mismatches:
             return unnamed
     return named
 
 
-def inputs_of(scope: Graph) -> list[Port]:
-    return [p for p in scope._inputs if p.tensor._alive and not constants.is_constant(p.tensor)]
+def feedable_ports(scope: Graph) -> list[Port]:
+    feedable = set(constants.feedable(scope))
+    return [port for port in reading.input_ports(scope) if port.tensor in feedable]
 
 
 def paired_ports(old: list[Port], new: list[Port], *, by_name: bool) -> list[tuple[int, int]]:
     """Positions of the same port. Those that no name pairs were renamed, if they are as many."""
     if not by_name and len(old) == len(new):
         return [(index, index) for index in range(len(old))]
-    names = [port.tensor._name for port in old + new]
+    names = [port.tensor.name for port in old + new]
     sides = range(len(old)), range(len(old), len(names))
     pairs = by_key(*sides, names.__getitem__, ties=True)
     taken = {index for pair in pairs for index in pair}
@@ -47,7 +48,7 @@ def paired_ports(old: list[Port], new: list[Port], *, by_name: bool) -> list[tup
 
 
 def _output_names(node: Node) -> Hashable:
-    return tuple(tensor._name for tensor in scopes.present(node._outputs)) or None
+    return tuple(tensor.name for tensor in scopes.present(node.outputs)) or None
 
 
 class Alignment:
@@ -59,7 +60,7 @@ class Alignment:
         self.tensors: Pairs[Tensor] = Pairs()
         self._trust_names = trust_names
         self._align_scope(old, new)
-        if old is old._doc.main and new is new._doc.main:
+        if reading.is_main(old) and reading.is_main(new):
             theirs = scopes.functions(new)
             for key, function in scopes.functions(old).items():
                 if key in theirs:
@@ -69,32 +70,33 @@ class Alignment:
     def _align_scope(self, old: Graph, new: Graph) -> None:
         self.scopes.add(old, new)
         matcher = Matcher(old, new, self.nodes, self.tensors)
-        by_name = old is old._doc.main  # The ports of bodies and functions go by position.
-        ours, theirs = inputs_of(old), inputs_of(new)
+        by_name = reading.is_main(old)  # The ports of bodies and functions go by position.
+        ours, theirs = feedable_ports(old), feedable_ports(new)
         for i, j in paired_ports(ours, theirs, by_name=by_name):
             self.tensors.add(ours[i].tensor, theirs[j].tensor)
         for tensor in dict.fromkeys(t for node in matcher.sides[0] for t in scopes.reads(node)):
             if tensor in self.tensors:
                 matcher.look_at(tensor, self.tensors[tensor], downstream=True)
-        for i, j in paired_ports(list(old._outputs), list(new._outputs), by_name=by_name):
-            matcher.look_at(old._outputs[i].tensor, new._outputs[j].tensor, downstream=False)
+        ours, theirs = reading.output_ports(old), reading.output_ports(new)
+        for i, j in paired_ports(ours, theirs, by_name=by_name):
+            matcher.look_at(ours[i].tensor, theirs[j].tensor, downstream=False)
         if self._trust_names:
-            matcher.pair(by_key(*matcher.left(), lambda node: node._name or None))
-            matcher.pair(by_key(*matcher.left(), lambda n: (n._op_type, _output_names(n))))
+            matcher.pair(by_key(*matcher.left(), lambda node: node.name or None))
+            matcher.pair(by_key(*matcher.left(), lambda n: (n.op_type, _output_names(n))))
         matcher.by_structure()
         matcher.pair(by_key(*matcher.left(), _output_names))
         for node in matcher.sides[0]:
-            if node._bodies and node in self.nodes:
-                bodies = scopes.named_bodies(self.nodes[node])
-                for name, body in scopes.named_bodies(node).items():
+            if scopes.bodies(node) and node in self.nodes:
+                bodies = self.nodes[node].subgraphs
+                for name, body in node.subgraphs.items():
                     if name in bodies:
                         self._align_scope(body, bodies[name])
 
     def _align_constants(self) -> None:
         """Across scopes, since a constant may have moved out of a body."""
         held = weight_counts.weights([*self.scopes, *self.scopes.back])
-        old = [tensor for tensor in held if tensor._graph in self.scopes]
-        new = [tensor for tensor in held if tensor._graph not in self.scopes]
+        old = [tensor for tensor in held if tensor.graph in self.scopes]
+        new = [tensor for tensor in held if tensor.graph not in self.scopes]
 
         def pair_by(key: Callable[[Tensor], Hashable]) -> None:
             free = ([t for t in side if not self.tensors.has(t)] for side in (old, new))
@@ -102,20 +104,20 @@ class Alignment:
                 self.tensors.add(*pair)
 
         def name(tensor: Tensor) -> Hashable:
-            return self.scopes.get(tensor._graph, tensor._graph), tensor._name
+            return self.scopes.get(tensor.graph, tensor.graph), tensor.name
 
         if self._trust_names:
             pair_by(name)
         for node, twin in self.nodes.items():
-            for ours, theirs in zip(node._inputs, twin._inputs, strict=False):
+            for ours, theirs in zip(node.inputs, twin.inputs, strict=False):
                 if ours in held and theirs in held:
                     self.tensors.add(ours, theirs)
         pair_by(name)
-        pair_by(lambda tensor: None if tensor._uses else arrays.fingerprint(held[tensor]))
+        pair_by(lambda tensor: None if reading.uses(tensor) else arrays.fingerprint(held[tensor]))
         for tensor in old:
             partner = self.tensors.get(tensor)
-            if tensor._producer and partner in held and partner._producer:
-                self.nodes.add(tensor._producer, partner._producer)
+            if tensor.producer and partner in held and partner.producer:
+                self.nodes.add(tensor.producer, partner.producer)
 
     def same_source(self, old: Tensor | None, new: Tensor | None) -> bool:
         """Whether a node that read `old`, and now reads `new`, was left as it was."""
@@ -124,14 +126,16 @@ class Alignment:
         if self.tensors.get(old) is new:
             return True
         # A name that another node took over is that node's change, not its readers'.
-        return old._name == new._name and not (old in self.tensors and new in self.tensors.back)
+        return old.name == new.name and not (old in self.tensors and new in self.tensors.back)
 
-    def misfits(self) -> int:
+    def mismatches(self) -> int:
         """How many nodes have no partner, or one with another operator or other inputs."""
         total = 0
         for old, new in self.scopes.items():
-            total += sum(not self.nodes.has(node) for node in (*computing(old), *computing(new)))
+            total += sum(
+                not self.nodes.has(node) for node in (*compute_nodes(old), *compute_nodes(new))
+            )
         for node, twin in self.nodes.items():
-            rewired = not all(map(self.same_source, node._inputs, twin._inputs))
-            total += rewired or node._op_type != twin._op_type
+            rewired = not all(map(self.same_source, node.inputs, twin.inputs))
+            total += rewired or node.op_type != twin.op_type
         return total

@@ -38,11 +38,11 @@ class Detail:
         if all(isinstance(side, list) and len(side) == 1 for side in sides):
             sides = self.before[0], self.after[0]
         if self.field.startswith(_PATHS) and all(isinstance(side, str) for side in sides):
-            sides = _telling_parts(*sides)
+            sides = _differing_parts(*sides)
         return f"{self.field} {self.note or ' → '.join(map(_short, sides))}".strip()
 
 
-def _telling_parts(old: str, new: str) -> tuple[str, str]:
+def _differing_parts(old: str, new: str) -> tuple[str, str]:
     """Two long paths, such as exporters make of names, cut down to where they differ."""
     if len(old + new) <= 2 * _LONG_NAME:
         return old, new

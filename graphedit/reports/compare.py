@@ -177,9 +177,9 @@ def _constants(old: Graph, new: Graph) -> dict[str, list[str]]:
     ours, theirs = (weight_counts.weights(scopes.every_scope(graph)) for graph in (old, new))
     kept = {tensor: pairs[tensor] for tensor in ours if pairs.get(tensor) in theirs}
     return {
-        "removed": [t._name for t in ours if t not in kept],
-        "added": [t._name for t in theirs if pairs.back.get(t) not in kept],
-        "reshaped": [t._name for t, twin in kept.items() if ours[t].dims != theirs[twin].dims],
+        "removed": [t.name for t in ours if t not in kept],
+        "added": [t.name for t in theirs if pairs.back.get(t) not in kept],
+        "reshaped": [t.name for t, twin in kept.items() if ours[t].dims != theirs[twin].dims],
     }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from graphedit.core.ir import order, scopes, weight_counts
+from graphedit.core.ir import order, reading, scopes, weight_counts
 from graphedit.display.card import Card, Listing, Shown, Table, brief, byte_count, count, plain
 from graphedit.edits.files import require_model
 from graphedit.edits.selection import Handles
@@ -36,7 +36,7 @@ class CutPoint(Shown):
     @property
     def name(self) -> str:
         """The tensor's name."""
-        return self.tensor._name
+        return reading.last_name(self.tensor)
 
     def to_dict(self) -> dict[str, Any]:
         """The cut as plain data."""
@@ -63,7 +63,7 @@ class CutPoints(Listing[CutPoint]):
         rows = (
             (
                 cut.name,
-                plain(brief((t._name for t in cut.crossing if t is not cut.tensor), 3), 30),
+                plain(brief(_also_crossing(cut), 3), 30),
                 *map(byte_count, (cut.weights_before, cut.weights_after)),
             )
             for cut in self[:: -(-len(self) // _MOST_SHOWN) or 1]
@@ -74,17 +74,21 @@ class CutPoints(Listing[CutPoint]):
         return Card(count(len(self), "cut point"), "with the weights on each side", tables=[table])
 
 
+def _also_crossing(cut: CutPoint) -> list[str]:
+    return [reading.last_name(tensor) for tensor in cut.crossing if tensor is not cut.tensor]
+
+
 def _along_the_longest_path(graph: Graph, static: set[Tensor]) -> Iterator[tuple[Node, bool]]:
     """The nodes in an order in which each one of that path comes right after all that it needs."""
     depth: dict[Node, int] = {}
     for node in order.nodes(graph):
         deepest = max((depth.get(producer, 0) for producer in order.producers(node)), default=0)
-        depth[node] = 0 if static.issuperset(scopes.present(node._outputs)) else deepest + 1
+        depth[node] = 0 if static.issuperset(scopes.present(node.outputs)) else deepest + 1
 
     def deepest_first(nodes: list[Node]) -> list[Node]:
         return sorted(nodes, key=lambda node: -depth[node])
 
-    ends = deepest_first([t._producer for t in graph.outputs if t._producer is not None])
+    ends = deepest_first([t.producer for t in graph.outputs if t.producer is not None])
     path: set[Node] = set()
     step = ends[:1]
     while step and step[0] not in path:
@@ -118,7 +122,7 @@ def cut_points(graph: Graph) -> CutPoints:
             if not unread[tensor]:
                 after -= weight_counts.weight_bytes(tensor)
                 live.pop(tensor, None)
-        made = [t for t in scopes.present(node._outputs) if unread[t] and t not in static]
+        made = [t for t in scopes.present(node.outputs) if unread[t] and t not in static]
         live.update(dict.fromkeys(made))
         if is_on_path and made and len(live) <= _MOST_CROSSING:
             found.append(CutPoint(made[0], Handles(live), before, after))

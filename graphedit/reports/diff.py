@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from graphedit.core.check import dump
-from graphedit.core.ir import scopes
+from graphedit.core.ir import reading, scopes
 from graphedit.core.ir.load import collector_paused
 from graphedit.display.card import MOST_ROWS, Card, Listing, count
 from graphedit.reports import diff_drawing
@@ -89,15 +89,16 @@ def diff(graph: Graph, other: ModelLike) -> Diff:
     ('changed', 'Softmax_0', 'attribute axis -1 → 1')
     """
     second = as_graph(graph, other)
-    graph._doc.require_open()
-    second._doc.require_open()
+    reading.require_open(graph)
+    reading.require_open(second)
     with collector_paused():
-        if second._doc is graph._doc:
-            second = _twin(second)
+        if reading.same_model(second, graph):
+            second = _in_a_copy(second)
         alignment = align(graph, second)
         return Diff(graph, second, alignment, changes(alignment))
 
 
-def _twin(scope: Graph) -> Graph:
+def _in_a_copy(scope: Graph) -> Graph:
     """The same scope in a copy of its model: the two sides must not share a handle."""
-    return scopes.every_scope(dump.copy(scope._doc.main))[scopes.every_scope(scope).index(scope)]
+    copy = dump.copy(reading.main_graph(scope))
+    return scopes.every_scope(copy)[scopes.every_scope(scope).index(scope)]

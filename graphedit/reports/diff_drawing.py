@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING, TypeAlias
 
-from graphedit.core.ir import scopes
+from graphedit.core.ir import reading, scopes
 from graphedit.core.ir.state import NodeState, ScopeState
 from graphedit.display import drawing
 from graphedit.display.card import brief, count
@@ -32,7 +32,7 @@ def _subjects(change: Change, handle: Node | Tensor | Graph | None) -> list[Subj
     """The boxes that show one side of a change."""
     if handle is None or isinstance(handle, ScopeState):
         return []
-    if not (handle._key >= 0 if isinstance(handle, NodeState) else handle._alive):
+    if reading.is_removed(handle):
         raise EditError(f"{change.name!r} was removed after this diff was made. Call diff() again.")
     if isinstance(handle, NodeState) or change.kind != "constant":
         return [handle]
@@ -66,15 +66,22 @@ def _marks(diff: Diff) -> dict[Subject, Mark]:
 def _neighbours(subject: Subject) -> list[Node]:
     if isinstance(subject, NodeState):
         sides = drawing.before(subject), drawing.after(subject)
+    elif reading.is_removed(subject):
+        return []
     else:
-        sides = [*filter(None, [subject._producer])], scopes.readers(subject)
+        sides = [*filter(None, [subject.producer])], scopes.readers(subject)
     return [node for side in sides for node in side[:_MOST_NEIGHBOURS]]
+
+
+def _outputs(subject: Subject) -> list[Tensor]:
+    if isinstance(subject, NodeState) and not subject.is_removed:
+        return scopes.present(subject.outputs)
+    return []
 
 
 def _is_hub(subject: Subject) -> bool:
     """What feeds many nodes, as an attention mask does, does not make them one place."""
-    made = scopes.present(subject._outputs) if isinstance(subject, NodeState) else []
-    return sum(len(tensor._uses) for tensor in made) > _MOST_NEIGHBOURS
+    return sum(len(reading.uses(tensor)) for tensor in _outputs(subject)) > _MOST_NEIGHBOURS
 
 
 class _Places:
@@ -93,25 +100,24 @@ class _Places:
         near = [node for side in self._both(subject) for node in _neighbours(side)]
         return [side for found in (subject, *near) for side in self._both(found)]
 
-    def _joints(self, subject: Subject) -> list[Subject]:
+    def _contacts(self, subject: Subject) -> list[Subject]:
         # A node and its replacement may have nothing in common but an output of the graph.
-        made = scopes.present(subject._outputs) if isinstance(subject, NodeState) else []
         near = [s for s in self.around(subject) if s in self.marks or not _is_hub(s)]
-        return near + [side for tensor in made for side in self._both(tensor)]
+        return near + [side for tensor in _outputs(subject) for side in self._both(tensor)]
 
     def __iter__(self) -> Iterator[list[Subject]]:
         """Each place's marked subjects, nearest to its first one first."""
         touching: dict[Subject, list[Subject]] = {}
         for subject in self.marks:
-            for joint in self._joints(subject):
-                touching.setdefault(joint, []).append(subject)
+            for contact in self._contacts(subject):
+                touching.setdefault(contact, []).append(subject)
         seen = set()
         for start in self.marks:
             if start not in seen:
                 seen.add(start)
                 place = [start]
                 for subject in place:
-                    found = (s for joint in self._joints(subject) for s in touching.pop(joint, ()))
+                    found = (s for c in self._contacts(subject) for s in touching.pop(c, ()))
                     fresh = [s for s in dict.fromkeys(found) if s not in seen]
                     seen.update(fresh)
                     place += fresh
@@ -119,10 +125,10 @@ class _Places:
 
 
 def _panel(sketch: Sketch, title: str, shown: list[Subject], marks: dict[Subject, Mark]) -> None:
-    nodes = [subject for subject in shown if isinstance(subject, NodeState) and subject._key >= 0]
+    nodes = [s for s in shown if isinstance(s, NodeState) and not s.is_removed]
     own = {subject: marks[subject] for subject in shown if subject in marks}
     if nodes or own:
-        root = outline(nodes, drawing.common_scope(nodes, shown[0]._graph), flat=True)
+        root = outline(nodes, drawing.common_scope(nodes, reading.last_scope(shown[0])), flat=True)
         Scene(sketch, marks=own).draw(root, set(root.walk()))
     else:
         sketch.box("nothing", form="beyond")
@@ -148,7 +154,7 @@ def draw(diff: Diff, *, limit: int | None = 24) -> Picture:
             break
         shown = dict.fromkeys(s for subject in islice(place, room) for s in finder.around(subject))
         for title, graph in (("before", diff.before), ("after", diff.after)):
-            side = [subject for subject in shown if subject._graph._doc is graph._doc]
+            side = [s for s in shown if reading.same_model(reading.last_scope(s), graph)]
             _panel(sketch, title, side, finder.marks)
         room -= len(place)
         drawn += 1

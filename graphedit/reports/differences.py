@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 from onnx import AttributeProto, FunctionProto
 
 from graphedit.core.infer import declarations
-from graphedit.core.ir import constants, scopes, weight_counts
+from graphedit.core.ir import constants, reading, scopes, weight_counts
 from graphedit.display import words
 from graphedit.display.card import count
 from graphedit.ops import facts
 from graphedit.progress import progress
 from graphedit.reports import values
-from graphedit.reports.alignment import Alignment, inputs_of, paired_ports
+from graphedit.reports.alignment import Alignment, feedable_ports, paired_ports
 from graphedit.reports.change import Action, Change, Detail, Kind
-from graphedit.reports.matching import computing
+from graphedit.reports.matching import compute_nodes
 from graphedit.reports.stats import dtype_name
 from graphedit.storage.skeleton import filled
 from graphedit.storage.wire import text
@@ -38,10 +38,11 @@ def changes(alignment: Alignment) -> list[Change]:
     total = sum(map(weight_counts.weight_bytes, weight_counts.weights(alignment.scopes)))
     with progress("Comparing weights", total) as advance:
         for index, (old, new) in enumerate(alignment.scopes.items()):
+            outputs = reading.output_ports(old), reading.output_ports(new)
             own = [
                 *_header(old, new),
-                *_ports("input", inputs_of(old), inputs_of(new), alignment, old),
-                *_ports("output", list(old._outputs), list(new._outputs), alignment, old),
+                *_ports("input", feedable_ports(old), feedable_ports(new), alignment, old),
+                *_ports("output", *outputs, alignment, old),
                 *_nodes(old, new, alignment),
                 *_constants(old, new, alignment, advance),
             ]
@@ -57,7 +58,7 @@ def _action(details: list[Detail]) -> Action:
     return "renamed" if all(detail.field in _NAMES for detail in details) else "changed"
 
 
-def _alone(action: Action, kind: Kind, name: str, about: str, handle: Any) -> Change:
+def _one_sided(action: Action, kind: Kind, name: str, about: str, handle: Any) -> Change:
     sides = (None, handle) if action == "added" else (handle, None)
     return Change(action, kind, name, (Detail("", note=about),), *sides)
 
@@ -78,13 +79,13 @@ def _digest(messages: Any) -> str | None:
 
 
 def _properties(scope: Graph) -> dict[str, Any]:
-    proto, model = scope._proto, scope._doc.header
+    proto, model = reading.scope_proto(scope), reading.model_header(scope)
     found = {f"graph {key}": value for key, value in _notes(proto).items()}
     if isinstance(proto, FunctionProto):
         found["attributes"] = sorted(map(text, proto.attribute))
         return found | {f"default {text(a.name)}": _default(a) for a in proto.attribute_proto}
     found["graph name"] = text(proto.name)
-    if scope is not scope._doc.main:
+    if not reading.is_main(scope):
         return found
     return found | {
         "IR version": model.ir_version,
@@ -111,29 +112,29 @@ def _entries(kind: Kind, old: Mapping[str, Any], new: Mapping[str, Any]) -> Iter
 
 def _header(old: Graph, new: Graph) -> Iterator[Change]:
     yield from _entries("property", _properties(old), _properties(new))
-    if old._outer is None:
+    if scopes.root_of(old) is old:
         yield from _entries("opset", scopes.opsets(old), scopes.opsets(new))
-    if old is not old._doc.main or new is not new._doc.main:
+    if not reading.is_main(old) or not reading.is_main(new):
         return
-    yield from _entries("metadata", _metadata(old._doc.header), _metadata(new._doc.header))
+    yield from _entries("metadata", dict(old.metadata), dict(new.metadata))
     ours, theirs = scopes.functions(old), scopes.functions(new)
     for key, function in (ours | theirs).items():
         if (key in ours) != (key in theirs):
             action: Action = "removed" if key in ours else "added"
             name = ".".join(filter(None, key))
-            yield _alone(action, "function", name, count(function._count, "node"), function)
+            yield _one_sided(action, "function", name, count(len(function.nodes), "node"), function)
 
 
 def _port(port: Port) -> dict[str, Any]:
     declared = declarations.refreshed(*port)
     described = facts.describe(facts.from_type(declared.type))
-    return {"name": port.tensor._name, "type": described, **_notes(declared)}
+    return {"name": port.tensor.name, "type": described, **_notes(declared)}
 
 
 def _ports(
     kind: Kind, old: list[Port], new: list[Port], alignment: Alignment, scope: Graph
 ) -> Iterator[Change]:
-    pairs = dict(paired_ports(old, new, by_name=scope is scope._doc.main))
+    pairs = dict(paired_ports(old, new, by_name=reading.is_main(scope)))
     ranks = {position: rank for rank, position in enumerate(sorted(pairs.values()))}
     for rank, (i, j) in enumerate(pairs.items()):
         ours, theirs = old[i].tensor, new[j].tensor
@@ -144,35 +145,35 @@ def _ports(
         if is_rewired and alignment.tensors[ours] is not theirs:
             details.append(Detail("source", words.origin(ours), words.origin(theirs)))
         if details:
-            yield Change(_action(details), kind, ours._name, tuple(details), ours, theirs)
+            yield Change(_action(details), kind, ours.name, tuple(details), ours, theirs)
     for index, port in enumerate(old):
         if index not in pairs:
-            yield _alone("removed", kind, port.tensor._name, _port(port)["type"], port.tensor)
+            yield _one_sided("removed", kind, port.tensor.name, _port(port)["type"], port.tensor)
     for index, port in enumerate(new):
         if index not in ranks:
-            yield _alone("added", kind, port.tensor._name, _port(port)["type"], port.tensor)
+            yield _one_sided("added", kind, port.tensor.name, _port(port)["type"], port.tensor)
 
 
 def _node_name(node: Node) -> str:
-    made = scopes.present(node._outputs)
-    return node._name or f"({made[0]._name if made else node._op_type})"
+    made = scopes.present(node.outputs)
+    return node.name or f"({made[0].name if made else node.op_type})"
 
 
 def _nodes(old: Graph, new: Graph, alignment: Alignment) -> Iterator[Change]:
     """In the second model's order, with each removed node behind what it used to follow."""
     removed: dict[Node | None, list[Change]] = {}
     last = None
-    for node in computing(old):
+    for node in compute_nodes(old):
         if node in alignment.nodes:
             last = node
         else:
-            change = _alone("removed", "node", _node_name(node), words.operator(node), node)
+            change = _one_sided("removed", "node", _node_name(node), words.operator(node), node)
             removed.setdefault(last, []).append(change)
     yield from removed.get(None, ())
-    for node in computing(new):
+    for node in compute_nodes(new):
         former = alignment.nodes.back.get(node)
         if former is None:
-            yield _alone("added", "node", _node_name(node), words.operator(node), node)
+            yield _one_sided("added", "node", _node_name(node), words.operator(node), node)
             continue
         if details := _node_details(former, node, alignment):
             yield Change(_action(details), "node", _node_name(former), tuple(details), former, node)
@@ -187,46 +188,62 @@ def _trimmed(slots: tuple[Tensor | None, ...]) -> list[Tensor | None]:
     return kept
 
 
+def _slot_names(slots: list[Tensor | None]) -> list[str | None]:
+    return [None if tensor is None else tensor.name for tensor in slots]
+
+
 def _node(node: Node) -> dict[str, Any]:
+    proto = reading.node_proto(node)
     return {
-        "name": node._name,
+        "name": node.name,
         "operator": words.operator(node),
-        "overload": text(node._proto.overload),
-        "device configurations": _digest(node._proto.device_configurations),
-        **_notes(node._proto),
+        "overload": text(proto.overload),
+        "device configurations": _digest(proto.device_configurations),
+        **_notes(proto),
     }
 
 
 def _node_details(old: Node, new: Node, alignment: Alignment) -> list[Detail]:
     # Most nodes are untouched, and then only their wiring can differ.
-    is_untouched = old._name == new._name and old._proto == new._proto
+    is_untouched = old.name == new.name and reading.node_proto(old) == reading.node_proto(new)
     details = [] if is_untouched else _details(_node(old), _node(new))
-    ours, theirs = _trimmed(old._inputs), _trimmed(new._inputs)
-    before, after = ([t and t._name for t in side] for side in (ours, theirs))
-    if len(ours) != len(theirs):
-        details.append(Detail("inputs", before, after))
-    else:
-        moved = [i for i in range(len(ours)) if not alignment.same_source(ours[i], theirs[i])]
-        details += [Detail(f"input {i}", before[i], after[i]) for i in moved]
-    ours, theirs = _trimmed(old._outputs), _trimmed(new._outputs)
-    before, after = ([t and t._name for t in side] for side in (ours, theirs))
-    if [t is None for t in ours] != [t is None for t in theirs]:
-        details.append(Detail("output slots", before, after))
-    # A renamed output of the scope is listed as that.
-    elif any(
-        a and b and a._name != b._name and not (a._exports and b._exports)
-        for a, b in zip(ours, theirs, strict=True)
-    ):
-        details.append(Detail("outputs", before, after))
+    details += _input_details(old, new, alignment) + _output_details(old, new)
     return details if is_untouched else details + list(_attribute_details(old, new))
 
 
+def _input_details(old: Node, new: Node, alignment: Alignment) -> list[Detail]:
+    ours, theirs = _trimmed(old.inputs), _trimmed(new.inputs)
+    if len(ours) != len(theirs):
+        return [Detail("inputs", _slot_names(ours), _slot_names(theirs))]
+    return [
+        Detail(f"input {index}", a and a.name, b and b.name)
+        for index, (a, b) in enumerate(zip(ours, theirs, strict=True))
+        if not alignment.same_source(a, b)
+    ]
+
+
+def _output_details(old: Node, new: Node) -> list[Detail]:
+    ours, theirs = _trimmed(old.outputs), _trimmed(new.outputs)
+    before, after = _slot_names(ours), _slot_names(theirs)
+    if before == after:
+        return []
+    if [t is None for t in ours] != [t is None for t in theirs]:
+        return [Detail("output slots", before, after)]
+    # A renamed output of the scope is listed as that.
+    is_renamed = any(
+        a and b and a.name != b.name and not (a.is_output and b.is_output)
+        for a, b in zip(ours, theirs, strict=True)
+    )
+    return [Detail("outputs", before, after)] if is_renamed else []
+
+
 def _attribute_details(old: Node, new: Node) -> Iterator[Detail]:
-    ours, theirs = ({text(a.name): a for a in node._proto.attribute} for node in (old, new))
+    protos = reading.node_proto(old), reading.node_proto(new)
+    ours, theirs = ({text(a.name): a for a in p.attribute} for p in protos)
     for name in ours | theirs:
         first, second = ours.get(name), theirs.get(name)
         if first is not None and second is not None:
-            bodies = [len((node._bodies or {}).get(name, ())) for node in (old, new)]
+            bodies = [len(reading.attribute_bodies(node, name)) for node in (old, new)]
             # Bodies are compared as scopes.
             if bodies[0] == bodies[1] and (bodies[0] or values.same_attribute(first, second)):
                 continue
@@ -245,13 +262,13 @@ def _constants(
 
     for tensor in weight_counts.weights([old]):
         if (twin := partner(alignment.tensors, tensor)) is None:
-            yield _alone("removed", "constant", tensor._name, _type(tensor), tensor)
+            yield _one_sided("removed", "constant", tensor.name, _type(tensor), tensor)
         elif (change := _constant_change(tensor, twin, alignment)) is not None:
             yield change
         advance(weight_counts.weight_bytes(tensor))
     for tensor in weight_counts.weights([new]):
         if partner(alignment.tensors.back, tensor) is None:
-            yield _alone("added", "constant", tensor._name, _type(tensor), tensor)
+            yield _one_sided("added", "constant", tensor.name, _type(tensor), tensor)
 
 
 def _type(tensor: Tensor) -> str:
@@ -263,7 +280,7 @@ def _constant(tensor: Tensor) -> dict[str, Any]:
     proto = constants.held(tensor)
     assert proto is not None
     return {
-        "name": tensor._name,
+        "name": tensor.name,
         "dtype": dtype_name(proto),
         "shape": facts.describe_shape(tuple(proto.dims)),
         "storage": weight_counts.storage_of(tensor),
@@ -272,10 +289,10 @@ def _constant(tensor: Tensor) -> dict[str, Any]:
 
 def _constant_change(old: Tensor, new: Tensor, alignment: Alignment) -> Change | None:
     details = _details(_constant(old), _constant(new))
-    if old._producer and new._producer and old._producer._name != new._producer._name:
-        details.append(Detail("node name", old._producer._name, new._producer._name))
-    if alignment.scopes[old._graph] is not new._graph:
-        details.append(Detail("scope", *(scopes.scope_label(t._graph) for t in (old, new))))
+    if old.producer and new.producer and old.producer.name != new.producer.name:
+        details.append(Detail("node name", old.producer.name, new.producer.name))
+    if alignment.scopes[old.graph] is not new.graph:
+        details.append(Detail("scope", *(scopes.scope_label(t.graph) for t in (old, new))))
     ours, theirs = constants.held(old), constants.held(new)
     assert ours is not None and theirs is not None
     gap = values.gap(ours, theirs) if ours.dims == theirs.dims else values.Gap()
@@ -287,6 +304,4 @@ def _constant_change(old: Tensor, new: Tensor, alignment: Alignment) -> Change |
         details.append(Detail("values", before, after, "" if are_spelled_out else note))
     if not details:
         return None
-    return Change(
-        _action(details), "constant", old._name, tuple(details), old, new, "", gap.largest
-    )
+    return Change(_action(details), "constant", old.name, tuple(details), old, new, "", gap.largest)

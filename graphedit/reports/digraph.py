@@ -20,13 +20,13 @@ def digraph(scope: Graph) -> networkx.DiGraph[Node]:
     result.add_nodes_from(order.nodes(scope))
     for node in list(result):
         for tensor in dict.fromkeys(scopes.reads(node)):
-            source = tensor._producer
-            if source is None or tensor._graph is not scope:
+            source = tensor.producer
+            if source is None or tensor.graph is not scope:
                 continue
             if not result.has_edge(source, node):
                 result.add_edge(source, node, tensors=[], implicit=True)
             edge = result.edges[source, node]
             edge["tensors"].append(tensor)
-            edge["implicit"] &= tensor not in node._inputs
+            edge["implicit"] &= tensor not in node.inputs
     networkx.freeze(result)
     return result

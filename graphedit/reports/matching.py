@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from onnx import AttributeProto
 
-from graphedit.core.ir import attributes, constants, order, scopes, weight_counts
+from graphedit.core.ir import attributes, constants, order, reading, scopes, weight_counts
 from graphedit.storage import arrays
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ T = TypeVar("T")
 # How far, and over how many nodes, to look past nodes that only one side has.
 _REACH, _MOST_NEARBY = 8, 48
 # A constant this large is unlikely to be equal by chance.
-_TELLING_PARAMETERS = 16
+_DISTINCTIVE_PARAMETERS = 16
 
 
 class Pairs(dict[T, T]):
@@ -62,7 +62,7 @@ def by_key(
     ]
 
 
-def computing(scope: Graph) -> list[Node]:
+def compute_nodes(scope: Graph) -> list[Node]:
     """The scope's nodes, less those that only hold a constant."""
     return [node for node in order.nodes(scope) if constants.held_by_node(node) is None]
 
@@ -78,15 +78,16 @@ class Matcher:
 
     def __init__(self, old: Graph, new: Graph, nodes: Pairs[Node], tensors: Pairs[Tensor]) -> None:
         self.scopes, self.nodes, self.tensors = (old, new), nodes, tensors
-        self.sides = computing(old), computing(new)
+        self.sides = compute_nodes(old), compute_nodes(new)
         self.free = {node for side in self.sides for node in side}
         self.signatures: dict[Node, int] = {}
-        self.futures: dict[Node, int] = {}
+        # Of each node with all that follows it.
+        self.downstream_hashes: dict[Node, int] = {}
         self.tests: list[Callable[[_Place], None]] = [
             partial(self._adjacent, lambda n: (self.signature(n), self._sources(n)), False),
-            partial(self._adjacent, lambda n: (self.futures[n], self._sources(n)), True),
+            partial(self._adjacent, lambda n: (self.downstream_hashes[n], self._sources(n)), True),
             partial(self._adjacent, self.signature, False),
-            partial(self._adjacent, lambda n: (self._outline(n), self._sources(n)), False),
+            partial(self._adjacent, lambda n: (self._loose_signature(n), self._sources(n)), False),
             self._nearby,
             partial(self._adjacent, self.signature, True),
             partial(self._adjacent, scopes.call_key, True),
@@ -101,7 +102,7 @@ class Matcher:
         for old, new in pairs:
             self.nodes.add(old, new)
             self.free -= {old, new}
-            for ours, theirs in zip(old._outputs, new._outputs, strict=False):
+            for ours, theirs in zip(old.outputs, new.outputs, strict=False):
                 if ours is not None and theirs is not None and self.tensors.add(ours, theirs):
                     self.look_at(ours, theirs, downstream=True)
             for ours, theirs in zip(scopes.reads(old), scopes.reads(new), strict=False):
@@ -115,13 +116,14 @@ class Matcher:
         if not old or not new:
             return
         for node in reversed(old + new):
-            after = sorted(self.futures.get(n, 0) for n in self._neighbours(node, downstream=True))
-            ports = [t._name for t in scopes.present(node._outputs) if t._exports]
-            self.futures[node] = hash((self.signature(node), *after, *ports))
+            readers = self._neighbours(node, downstream=True)
+            after = sorted(self.downstream_hashes.get(reader, 0) for reader in readers)
+            ports = [t.name for t in scopes.present(node.outputs) if t.is_output]
+            self.downstream_hashes[node] = hash((self.signature(node), *after, *ports))
         self.pair(by_key(old, new, lambda n: self.signature(n) if _has_weights(n) else None))
         self._spread()
         # What no paired tensor leads to: nodes that read constants alone, and what follows them.
-        self.pair(by_key(*self.left(), self._rootless, ties=True))
+        self.pair(by_key(*self.left(), self._signature_if_constant, ties=True))
         self._spread()
 
     def _spread(self) -> None:
@@ -135,13 +137,14 @@ class Matcher:
     def _at(self, tensor: Tensor, downstream: bool) -> list[Node]:
         """The free nodes that read the tensor, or the one that makes it."""
         if not downstream:
-            return [tensor._producer] if tensor._producer in self.free else []
-        scope = self.scopes[tensor._graph._doc is not self.scopes[0]._doc]
-        users = [*tensor._uses, *(body._owner for body, _ in tensor._exports)]
-        return [n for n in dict.fromkeys(scopes.lift(u, scope) for u in users) if n in self.free]
+            producer = tensor.producer
+            return [producer] if producer in self.free else []
+        old, new = self.scopes
+        scope = old if reading.same_model(tensor.graph, old) else new
+        return [node for node in reading.readers_in(tensor, scope) if node in self.free]
 
     def _neighbours(self, node: Node, downstream: bool) -> list[Node]:
-        tensors = scopes.present(node._outputs) if downstream else scopes.reads(node)
+        tensors = scopes.present(node.outputs) if downstream else scopes.reads(node)
         return [found for tensor in tensors for found in self._at(tensor, downstream)]
 
     def _adjacent(self, key: Callable[[Node], Hashable], ties: bool, place: _Place) -> None:
@@ -168,30 +171,30 @@ class Matcher:
     def signature(self, node: Node) -> int:
         """Equal for nodes of the same operator, attributes and constants."""
         if node not in self.signatures:
-            held = [constants.held(tensor) if tensor else None for tensor in node._inputs]
+            held = [constants.held(tensor) if tensor else None for tensor in node.inputs]
             weights = [None if proto is None else arrays.fingerprint(proto) for proto in held]
-            settings = frozenset(map(_setting, node._proto.attribute))
+            settings = frozenset(map(_setting, reading.node_proto(node).attribute))
             self.signatures[node] = hash((scopes.call_key(node), settings, *weights))
         return self.signatures[node]
 
-    def _outline(self, node: Node) -> Hashable:
+    def _loose_signature(self, node: Node) -> Hashable:
         """Survives a change to the node's attributes or weights."""
-        after = [user._op_type for t in scopes.present(node._outputs) for user in t._uses]
+        after = [user.op_type for t in scopes.present(node.outputs) for user in reading.uses(t)]
         return scopes.call_key(node), *sorted(after)
 
     def _sources(self, node: Node) -> Hashable:
         """The inputs that are paired, as the second model has them."""
         known: Any = self.tensors
-        return tuple(t if t in known.back else known.get(t) for t in node._inputs)
+        return tuple(t if t in known.back else known.get(t) for t in node.inputs)
 
-    def _rootless(self, node: Node) -> Hashable:
+    def _signature_if_constant(self, node: Node) -> Hashable:
         reads_constants = all(constants.held(t) is not None for t in scopes.reads(node))
         return self.signature(node) if reads_constants else None
 
 
 def _has_weights(node: Node) -> bool:
-    held = map(constants.held, scopes.present(node._inputs))
-    return any(p is not None and weight_counts.parameters(p) >= _TELLING_PARAMETERS for p in held)
+    held = [p for p in map(constants.held, scopes.present(node.inputs)) if p is not None]
+    return any(weight_counts.parameters(proto) >= _DISTINCTIVE_PARAMETERS for proto in held)
 
 
 def _setting(proto: AttributeProto) -> Hashable:

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from graphedit.core.check import dump
-from graphedit.core.ir import constants, scopes, weight_counts
-from graphedit.core.mutate import header
+from graphedit.core.ir import constants, reading, scopes, weight_counts
 from graphedit.display import words
 from graphedit.display.card import Card, Shown, Table, byte_count, count, plain
 from graphedit.edits.files import require_model
@@ -122,9 +121,8 @@ def stats(graph: Graph, *, recursive: bool = True, optimized: bool = False) -> S
     >>> found.nodes, found.ops["MatMul"], found.parameters
     (16, 8, 2097)
     """
-    doc = graph._doc
-    doc.require_open()
-    is_main = graph is doc.main
+    reading.require_open(graph)
+    model, is_main = reading.model_header(graph), reading.is_main(graph)
     inside = list(scopes.all_scopes(graph))
     counted = inside if recursive else [graph]
     weights = weight_summaries(scopes.every_scope(graph) if recursive and is_main else counted)
@@ -135,31 +133,31 @@ def stats(graph: Graph, *, recursive: bool = True, optimized: bool = False) -> S
         size=_size(graph),
         nodes=ops.total(),
         ops=ops,
-        subgraphs=sum(recursive or scope._outer is graph for scope in inside[1:]),
-        functions=len(doc.functions) * is_main,
+        subgraphs=sum(recursive or scopes.chain(scope)[1] is graph for scope in inside[1:]),
+        functions=len(reading.local_functions(graph)) * is_main,
         constants=len(weights),
         parameters=sum(w.parameters for w in weights),
         parameter_bytes=sum(w.size for w in weights),
         parameters_by_dtype=_totals((w.dtype, w.parameters) for w in weights),
         parameters_by_shape=_totals((w.shape, w.parameters) for w in weights),
         largest=tuple(heapq.nlargest(_LARGEST, weights, lambda w: w.size)),
-        inputs={tensor._name: words.type_of(tensor) for tensor in inputs},
-        outputs={tensor._name: words.type_of(tensor) for tensor, _ in graph._outputs},
-        opsets=dict(scopes.opsets(graph)),
-        ir_version=doc.header.ir_version,
-        producer=f"{text(doc.header.producer_name)} {text(doc.header.producer_version)}".strip(),
-        description=text((is_main and doc.header.doc_string) or graph._proto.doc_string),
-        metadata=dict(header.Metadata(graph)),
+        inputs={tensor.name: words.type_of(tensor) for tensor in inputs},
+        outputs={tensor.name: words.type_of(tensor) for tensor in graph.outputs},
+        opsets=dict(graph.opsets),
+        ir_version=graph.ir_version,
+        producer=f"{text(model.producer_name)} {text(model.producer_version)}".strip(),
+        description=text((is_main and model.doc_string) or reading.scope_proto(graph).doc_string),
+        metadata=dict(graph.metadata),
         optimized=stats(_tidied(graph), recursive=recursive) if optimized else None,
     )
 
 
 def model_name(graph: Graph) -> str:
     """The name of its file if it has one."""
-    doc = graph._doc
-    if graph is not doc.main:
+    if not reading.is_main(graph):
         return scopes.scope_label(graph)
-    return doc.original.path.name if doc.original.path else text(doc.header.graph.name) or "model"
+    path = reading.loaded_skeleton(graph).path
+    return path.name if path else text(reading.model_header(graph).graph.name) or "model"
 
 
 def dtype_name(proto: arrays.AnyTensorProto) -> str:
@@ -169,7 +167,7 @@ def dtype_name(proto: arrays.AnyTensorProto) -> str:
 def weight_summaries(among: Iterable[Graph]) -> list[WeightSummary]:
     return [
         WeightSummary(
-            tensor._name,
+            tensor.name,
             dtype_name(proto),
             tuple(proto.dims),
             weight_counts.parameters(proto),
@@ -189,10 +187,10 @@ def _totals(amounts: Iterable[tuple[Any, int]]) -> Counter[Any]:
 
 
 def _size(graph: Graph) -> int:
-    if graph is not graph._doc.main:
+    if not reading.is_main(graph):
         part = dump.function_proto(graph) if scopes.is_function(graph) else dump.graph_proto(graph)
         return size_of(splice(part.SerializeToString(), inline, part.DESCRIPTOR.name))
-    skeleton = graph._doc.original if dump.is_pristine(graph) else dump.skeleton(graph)
+    skeleton = reading.loaded_skeleton(graph) if dump.is_pristine(graph) else dump.skeleton(graph)
     if skeleton.external and skeleton.path:
         layout = Placement(skeleton, skeleton.path, everything=False)
         return sum(map(size_of, [layout.model({}), *layout.files.values()]))

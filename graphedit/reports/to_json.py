@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from onnx import AttributeProto, FunctionProto, TypeProto
 
 from graphedit.core.infer import declarations
-from graphedit.core.ir import attributes, constants, order, scopes, weight_counts
+from graphedit.core.ir import attributes, constants, order, reading, scopes, weight_counts
 from graphedit.errors import LoadError, SaveError
 from graphedit.ops import facts
 from graphedit.reports.plain_data import report
@@ -37,8 +37,8 @@ def to_json(graph: Graph, path: str | os.PathLike[str] | None = None) -> str:
     >>> json.loads(ge.example().to_json())["graph"]["nodes"][0]["inputs"]
     ['x', 'w_query']
     """
-    graph._doc.require_open()
-    model = graph._doc.header
+    reading.require_open(graph)
+    model = reading.model_header(graph)
     content = {
         "ir_version": model.ir_version,
         "opsets": scopes.opsets(graph),
@@ -48,7 +48,7 @@ def to_json(graph: Graph, path: str | os.PathLike[str] | None = None) -> str:
         "model_version": model.model_version,
         **_notes(model),
         "graph": _scope(graph),
-        "functions": [_scope(f) for f in graph._doc.functions if graph is graph._doc.main],
+        "functions": [_scope(f) for f in reading.local_functions(graph) if reading.is_main(graph)],
     }
     result = json.dumps(report(content), indent=2, allow_nan=False)
     if path is not None:
@@ -69,7 +69,7 @@ def _notes(proto: Any) -> Data:
 
 
 def _scope(scope: Graph) -> Data:
-    proto = scope._proto
+    proto = reading.scope_proto(scope)
     data: Data = {"name": text(proto.name), **_notes(proto)}
     if isinstance(proto, FunctionProto):
         data["domain"], _, data["overload"] = scopes.function_key(scope)
@@ -77,19 +77,19 @@ def _scope(scope: Graph) -> Data:
         data["attributes"] = dict.fromkeys(map(text, proto.attribute))
         data["attributes"] |= {text(a.name): _attribute(a) for a in proto.attribute_proto}
     return data | {
-        "inputs": [_port(t) for t, _ in scope._inputs if t._alive and not constants.is_constant(t)],
-        "outputs": [_port(tensor) for tensor, _ in scope._outputs],
+        "inputs": [_port(tensor) for tensor in constants.feedable(scope)],
+        "outputs": [_port(tensor) for tensor in scope.outputs],
         "initializers": [
-            {"name": t._name, "storage": weight_counts.storage_of(t), **_constant(t._weight.proto)}
+            {"name": t.name, "storage": weight_counts.storage_of(t), **_constant(held)}
             for t in scopes.roots(scope)
-            if t._weight is not None
+            if reading.is_initializer(t) and (held := constants.held(t)) is not None
         ],
         "nodes": [_node(node) for node in order.nodes(scope)],
     }
 
 
 def _port(tensor: Tensor) -> Data:
-    return {"name": tensor._name, **_type(declarations.shown(tensor))}
+    return {"name": tensor.name, **_type(declarations.shown(tensor))}
 
 
 def _type(fact: facts.Fact) -> Data:
@@ -108,19 +108,19 @@ def _constant(proto: arrays.AnyTensorProto) -> Data:
 
 
 def _node(node: Node) -> Data:
-    settings = {}
-    for proto in node._proto.attribute:
-        name = text(proto.name)
-        settings[name] = _attribute(proto, (node._bodies or {}).get(name, ()))
+    proto, settings = reading.node_proto(node), {}
+    for attribute in proto.attribute:
+        name = text(attribute.name)
+        settings[name] = _attribute(attribute, reading.attribute_bodies(node, name))
     return {
-        "name": node._name,
-        "op_type": node._op_type,
-        "domain": scopes.domain_of(node),
-        **({"overload": text(node._proto.overload)} if node._proto.overload else {}),
-        "inputs": [tensor and tensor._name for tensor in node._inputs],
-        "outputs": [tensor and tensor._name for tensor in node._outputs],
+        "name": node.name,
+        "op_type": node.op_type,
+        "domain": node.domain,
+        **({"overload": text(proto.overload)} if proto.overload else {}),
+        "inputs": node.inputs.names,
+        "outputs": node.outputs.names,
         "attributes": settings,
-        **_notes(node._proto),
+        **_notes(proto),
     }
 
 

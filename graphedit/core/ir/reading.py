@@ -1,0 +1,120 @@
+"""What code above `edits/` needs to read, and the handles' public properties do not give.
+
+Nothing here raises on a removed handle. The protos are the stored ones: never change them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from graphedit.core.ir import scopes
+from graphedit.core.ir.state import NodeState
+
+if TYPE_CHECKING:
+    from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
+
+    from graphedit.core.ir.state import Port
+    from graphedit.graph import Graph
+    from graphedit.node import Node
+    from graphedit.storage.skeleton import Skeleton
+    from graphedit.tensor import Tensor
+
+
+def require_open(scope: Graph) -> None:
+    scope._doc.require_open()
+
+
+def main_graph(scope: Graph) -> Graph:
+    return scope._doc.main
+
+
+def is_main(scope: Graph) -> bool:
+    return scope is scope._doc.main
+
+
+def same_model(first: Graph, second: Graph) -> bool:
+    return first._doc is second._doc
+
+
+def model_header(scope: Graph) -> ModelProto:
+    """The model's own fields, such as its producer. Nodes and weights are not in it."""
+    return scope._doc.header
+
+
+def loaded_skeleton(scope: Graph) -> Skeleton:
+    """The model as it was loaded, with the file that it came from."""
+    return scope._doc.original
+
+
+def local_functions(scope: Graph) -> tuple[Graph, ...]:
+    """Unlike `Graph.functions`, with each of those that a broken model defines twice."""
+    return scope._doc.functions
+
+
+def scope_proto(scope: Graph) -> GraphProto | FunctionProto:
+    """For its name, description and the like. Its nodes and ports are not kept up to date."""
+    return scope._proto
+
+
+def may_have_cycle(scope: Graph) -> bool:
+    """Whether it was loaded with one, so that its nodes are not kept in order."""
+    return scope._tangled
+
+
+def input_ports(scope: Graph) -> list[Port]:
+    """All that are listed: those with defaults, and an old model's constants, even if removed."""
+    return list(scope._inputs)
+
+
+def input_names(scope: Graph) -> list[str]:
+    """The names of `input_ports`."""
+    return [port.tensor._name for port in scope._inputs]
+
+
+def output_ports(scope: Graph) -> list[Port]:
+    return list(scope._outputs)
+
+
+def node_proto(node: Node) -> NodeProto:
+    """For its attributes and description. Its names and bodies are not kept up to date."""
+    return node._proto
+
+
+def attribute_bodies(node: Node, name: str) -> tuple[Graph, ...]:
+    """The bodies that this attribute holds, if any."""
+    return node._bodies.get(name, ()) if node._bodies else ()
+
+
+def is_initializer(tensor: Tensor) -> bool:
+    """True of an input's default too, and not of a Constant node's output."""
+    return tensor._weight is not None
+
+
+def is_output_of(tensor: Tensor, scope: Graph) -> bool:
+    return any(holder is scope for holder, _ in tensor._exports)
+
+
+def uses(tensor: Tensor) -> Collection[Node]:
+    """The nodes that name it, in no order, and in bodies that are not attached yet too."""
+    return tensor._uses
+
+
+def readers_in(tensor: Tensor, scope: Graph) -> list[Node]:
+    """The nodes of `scope` that read it, themselves or in a body, each once."""
+    users = [*tensor._uses, *(body._owner for body, _ in tensor._exports)]
+    return [node for node in dict.fromkeys(scopes.lift(user, scope) for user in users) if node]
+
+
+def is_removed(handle: Node | Tensor) -> bool:
+    return handle._key < 0 if isinstance(handle, NodeState) else not handle._alive
+
+
+def last_name(handle: Node | Tensor) -> str:
+    """Its name, or the one that it had when it was removed."""
+    return handle._name
+
+
+def last_scope(handle: Node | Tensor) -> Graph:
+    """Its scope, or the one that it was removed from."""
+    return handle._graph
