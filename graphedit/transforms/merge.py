@@ -10,12 +10,13 @@ from onnx import FunctionProto, GraphProto, ModelProto
 
 from graphedit.core.check import dump
 from graphedit.core.infer import declarations, inference
-from graphedit.core.ir import constants, order, scopes, weight_counts
-from graphedit.core.ir.load import load_function, load_like
+from graphedit.core.ir import constants, order, reading, scopes, weight_counts
+from graphedit.core.ir.load import load_like
 from graphedit.core.ir.state import Declaration, Port
-from graphedit.core.mutate import declaring, header, primitives, wiring
+from graphedit.core.mutate import declaring, header, primitives
 from graphedit.core.mutate.editing import edit
 from graphedit.core.mutate.graft import Graft
+from graphedit.edits import interface, model_parts
 from graphedit.errors import EditError, UnknownNameError, listing
 from graphedit.ops import facts, schemas
 from graphedit.ops.facts import Dim, Fact
@@ -32,22 +33,20 @@ def merged(first: Graph, second: Graph, connect: Mapping[Any, Any] | None) -> Gr
     with edit(first, "merge"), edit(second, "merge"):
         _agree_on_versions(first, second)
         links = _links(first, second, connect)
-        connected, own = set(links.values()), _fed(first)
-        links |= {
-            t: own[name] for name, t in _fed(second).items() if t not in links and name in own
-        }
+        connected, own = set(links.values()), _inputs_by_name(first)
+        for name, tensor in _inputs_by_name(second).items():
+            if name in own:
+                links.setdefault(tensor, own[name])
         _agree_on_types(second, links, connected)
         model = dump.model_proto(second)
         _add_functions(first, model)
-        known = {theirs._name: ours for theirs, ours in links.items()} | _equal_constants(
-            first, second
-        )
-        primitives.set_ports(
-            first, outputs=tuple(p for p in first._outputs if p.tensor not in connected)
-        )
-        _make_room(
-            first, [t._name for t, _ in (*second._inputs, *second._outputs) if t._name not in known]
-        )
+        known = {theirs.name: ours for theirs, ours in links.items()}
+        known |= _equal_constants(first, second)
+        kept = (port for port in reading.output_ports(first) if port.tensor not in connected)
+        primitives.set_ports(first, outputs=tuple(kept))
+        # The second model's inputs and outputs have more right to their names than inner tensors.
+        names = reading.input_names(second) + second.outputs.names
+        interface.free_names(first, [name for name in names if name not in known])
         graft = _add_graph(first, model.graph, known)
         for key, value in second.metadata.items():
             while first.metadata.get(key, value) != value:
@@ -55,14 +54,13 @@ def merged(first: Graph, second: Graph, connect: Mapping[Any, Any] | None) -> Gr
             first.metadata[key] = value
     result = dump.model_proto(first)
     _add_annotations(result.graph, model.graph, graft)
-    external = first._doc.original.external or second._doc.original.external
-    return load_like(
-        first, replace(first._doc.original.with_model(result), external=external, path=None)
-    )
+    external = any(reading.loaded_skeleton(graph).external for graph in (first, second))
+    skeleton = reading.loaded_skeleton(first).with_model(result)
+    return load_like(first, replace(skeleton, external=external, path=None))
 
 
-def _fed(graph: Graph) -> dict[str, Tensor]:
-    return {tensor._name: tensor for tensor in constants.feedable(graph)}
+def _inputs_by_name(graph: Graph) -> dict[str, Tensor]:
+    return {tensor.name: tensor for tensor in constants.feedable(graph)}
 
 
 def _agree_on_versions(first: Graph, second: Graph) -> None:
@@ -79,7 +77,7 @@ def _agree_on_versions(first: Graph, second: Graph) -> None:
     for domain, theirs in second.opsets.items():
         version = max(theirs, first.opsets.get(domain, 0))
         for node in (n for graph in both for n in order.walk(graph) if n.domain == domain):
-            if constants.schema_of(node) is not schemas.lookup(node._op_type, version, domain):
+            if constants.schema_of(node) is not schemas.lookup(node.op_type, version, domain):
                 raise EditError(
                     f"The models import different versions of {domain!r}, and {scopes.label(node)} "
                     f"is another operator in version {version}. Export both with one version."
@@ -89,7 +87,7 @@ def _agree_on_versions(first: Graph, second: Graph) -> None:
 
 def _links(first: Graph, second: Graph, connect: Mapping[Any, Any] | None) -> dict[Tensor, Tensor]:
     """For inputs of the second, the outputs of the first that feed them."""
-    outputs, inputs = {tensor._name: tensor for tensor in first.outputs}, _fed(second)
+    outputs, inputs = {tensor.name: tensor for tensor in first.outputs}, _inputs_by_name(second)
     if connect is None:
         return {tensor: outputs[name] for name, tensor in inputs.items() if name in outputs}
 
@@ -106,7 +104,7 @@ def _links(first: Graph, second: Graph, connect: Mapping[Any, Any] | None) -> di
         for target in targets if isinstance(targets, list | tuple) else [targets]:
             tensor = pick(target, inputs, "input of the second")
             if tensor in links:
-                raise EditError(f"Input {tensor._name!r} is connected twice. Give it one source.")
+                raise EditError(f"Input {tensor.name!r} is connected twice. Give it one source.")
             links[tensor] = pick(source, outputs, "output of the first")
     return links
 
@@ -119,8 +117,8 @@ def _agree_on_types(second: Graph, links: dict[Tensor, Tensor], connected: set[T
         if facts.conflict(given, wanted):
             kind = "Output" if ours in connected else "Input"
             raise EditError(
-                f"{kind} {ours._name!r} of the first model is {facts.describe(given)}, and input "
-                f"{theirs._name!r} of the second is {facts.describe(wanted)}. Put a Cast or a "
+                f"{kind} {ours.name!r} of the first model is {facts.describe(given)}, and input "
+                f"{theirs.name!r} of the second is {facts.describe(wanted)}. Put a Cast or a "
                 "Reshape on one of them first."
             )
         types[theirs] = agreed = facts.refine(given, wanted)
@@ -128,7 +126,7 @@ def _agree_on_types(second: Graph, links: dict[Tensor, Tensor], connected: set[T
         sizes.update(
             (old, new) for old, new in pairs if isinstance(old, str) and new not in (None, old)
         )
-        if ours._input is not None and agreed.type != given.type:
+        if ours.is_input and agreed.type != given.type:
             declaring.declare(ours, agreed)
     if sizes:
         resize(second, sizes, types)
@@ -148,14 +146,13 @@ def _add_functions(first: Graph, model: ModelProto) -> None:
         for node in wire.messages_in(model, "NodeProto"):
             if (scopes.plain_domain(node.domain), node.op_type, node.overload) == old:
                 node.op_type = clash.name
-    added = [load_function(first, f) for f in model.functions if key_of(f) not in ours]
-    primitives.set_functions(first._doc, (*first._doc.functions, *added))
+    model_parts.add_functions(first, [f for f in model.functions if key_of(f) not in ours])
 
 
 def _equal_constants(first: Graph, second: Graph) -> dict[str, Tensor]:
     """By their names in the second model. Only those of equal shape are read."""
     ours, theirs = (
-        {t: p for t, p in weight_counts.weights([g]).items() if t.is_constant and not t._exports}
+        {t: p for t, p in weight_counts.weights([g]).items() if t.is_constant and not t.is_output}
         for g in (first, second)
     )
     shapes = {tuple(p.dims) for p in ours.values()} & {tuple(p.dims) for p in theirs.values()}
@@ -167,16 +164,8 @@ def _equal_constants(first: Graph, second: Graph) -> dict[str, Tensor]:
     for tensor, proto in theirs.items():
         alike = candidates.get(arrays.fingerprint(proto), []) if tuple(proto.dims) in shapes else []
         if twin := next((t for t in alike if arrays.same_values(ours[t], proto)), None):
-            found[tensor._name] = twin
+            found[tensor.name] = twin
     return found
-
-
-def _make_room(first: Graph, names: list[str]) -> None:
-    """The second model's inputs and outputs have more right to their names than inner tensors."""
-    for name in names:
-        for rival in sorted(scopes.rivals(first, name), key=lambda tensor: tensor._serial):
-            if rival._graph is not first or not (rival._input or rival._exports):
-                wiring.give_fresh_name(rival)
 
 
 def _add_graph(first: Graph, proto: GraphProto, known: dict[str, Tensor]) -> Graft:
@@ -184,14 +173,14 @@ def _add_graph(first: Graph, proto: GraphProto, known: dict[str, Tensor]) -> Gra
     inputs = [
         Port(graft.define(i.name), Declaration(i, None)) for i in proto.input if i.name not in known
     ]
-    primitives.set_ports(first, inputs=(*first._inputs, *inputs))
+    primitives.set_ports(first, inputs=(*reading.input_ports(first), *inputs))
     rest = wire.clone(proto, "node", "initializer", "sparse_initializer")
     rest.node.extend(n for n in proto.node if n.op_type != "Constant" or n.output[0] not in known)
     rest.initializer.extend(t for t in proto.initializer if t.name not in known)
     rest.sparse_initializer.extend(
         t for t in proto.sparse_initializer if t.values.name not in known
     )
-    ports = {port.tensor: port for port in first._outputs}
+    ports = {port.tensor: port for port in reading.output_ports(first)}
     for tensor, info in zip(graft.contents(rest), proto.output, strict=True):
         ports.setdefault(tensor, Port(tensor, Declaration(info, inference.basis(tensor))))
     primitives.set_ports(first, outputs=tuple(ports.values()))
@@ -199,10 +188,12 @@ def _add_graph(first: Graph, proto: GraphProto, known: dict[str, Tensor]) -> Gra
 
 
 def _add_annotations(result: GraphProto, added: GraphProto, graft: Graft) -> None:
+    listed = {note.SerializeToString() for note in result.quantization_annotation}
     for note in added.quantization_annotation:
         fields: list[tuple[Any, str]] = [(e, "value") for e in note.quant_parameter_tensor_names]
         for holder, name in [(note, "tensor_name"), *fields]:
             if (tensor := graft.known.get(getattr(holder, name))) is not None:
-                wire.set_text(holder, name, tensor._name)
-        if note not in result.quantization_annotation:
+                wire.set_text(holder, name, reading.last_name(tensor))
+        if (key := note.SerializeToString()) not in listed:
+            listed.add(key)
             result.quantization_annotation.append(note)

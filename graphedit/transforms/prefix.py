@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from graphedit.core.ir import order, scopes
+from graphedit.core.ir import order, reading, scopes
 from graphedit.core.mutate import primitives, wiring
 from graphedit.core.mutate.editing import edit
 from graphedit.errors import EditError, listing
@@ -33,18 +33,18 @@ def add_prefix(graph: Graph, prefix: str, *, kinds: str | Iterable[str] = KINDS[
         if unknown := sorted(chosen.difference(KINDS)):
             raise EditError(f"{listing(unknown)} is no kind of name. Choose from {listing(KINDS)}.")
         for node in order.walk(graph) if "nodes" in chosen else ():
-            primitives.rename_node(node, node._name and prefix + node._name)
+            primitives.rename_node(node, node.name and prefix + node.name)
         renamed = dict.fromkeys(t for t in in_order(graph) if _kinds(t, graph) & chosen)
         for tensor in renamed:
-            primitives.rename_tensor(tensor, prefix + tensor._name)
+            primitives.rename_tensor(tensor, prefix + tensor.name)
         for tensor in renamed:
-            if any(rival not in renamed for rival in scopes.rivals(tensor._graph, tensor._name)):
-                raise EditError(f"The name {tensor._name!r} is in use. Choose another prefix.")
+            if any(rival not in renamed for rival in scopes.rivals(tensor.graph, tensor.name)):
+                raise EditError(f"The name {tensor.name!r} is in use. Choose another prefix.")
     return graph
 
 
 def _kinds(tensor: Tensor, graph: Graph) -> set[str]:
-    is_input = tensor._graph is graph and tensor.is_input
-    is_output = any(scope is graph for scope, _ in tensor._exports)
+    is_input = tensor.graph is graph and tensor.is_input
+    is_output = reading.is_output_of(tensor, graph)
     interface = {kind for kind, fits in (("inputs", is_input), ("outputs", is_output)) if fits}
-    return interface or {"tensors" if tensor._weight is None else "initializers"}
+    return interface or {"initializers" if reading.is_initializer(tensor) else "tensors"}

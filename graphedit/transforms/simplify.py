@@ -14,10 +14,11 @@ from typing import TYPE_CHECKING, Any
 from onnx import ModelProto
 
 from graphedit.core.check import dump
-from graphedit.core.ir import constants, order, scopes
+from graphedit.core.ir import constants, order, reading, scopes
 from graphedit.core.mutate import header
 from graphedit.core.mutate.editing import edit
 from graphedit.core.mutate.reconcile import reconcile
+from graphedit.edits import model_parts
 from graphedit.edits.files import require_model
 from graphedit.errors import EditError, RunError, VerificationError, VerificationWarning
 from graphedit.ops import facts
@@ -53,20 +54,20 @@ def simplify(graph: Graph, *, feeds: ManyFeeds = None, **options: Any) -> Graph:
     0
     """
     with edit(require_model(graph, "simplify()"), "simplify"):
-        if any(scope._tangled for scope in scopes.every_scope(graph)):
+        if any(map(reading.may_have_cycle, scopes.every_scope(graph))):
             raise EditError("The model has a cycle, so it cannot be simplified. See check().")
         for name, shape in (options.pop("overwrite_input_shapes", None) or {}).items():
             graph.tensor(name).set_type(shape=shape)
         graph.remove_outputs(options.pop("unused_output", None) or ())
         with dump.copy(graph) as reference:
-            overridable = any(constants.is_overridable(port.tensor) for port in graph._inputs)
+            overridable = any(constants.is_overridable(t) for t, _ in reading.input_ports(graph))
             defaults = {
                 "skipped_optimizers": _KEEP_MATMULS,
                 "mutable_initializer": overridable,
                 "certify": False,
             }
-            skeleton, model = _simplified(_manageable(graph), defaults | options)
-            graph._doc.blobs += skeleton.blobs
+            skeleton, model = _simplified(_without_large_weights(graph), defaults | options)
+            model_parts.keep_blobs(graph, skeleton.blobs)
             reconcile(graph, model.graph)
             used = {node.domain for node in order.walk(graph)}
             for entry in model.opset_import:
@@ -76,7 +77,7 @@ def simplify(graph: Graph, *, feeds: ManyFeeds = None, **options: Any) -> Graph:
     return graph
 
 
-def _manageable(graph: Graph) -> Skeleton:
+def _without_large_weights(graph: Graph) -> Skeleton:
     """onnxsim holds a model many times over, so a huge one's large weights go to it as inputs."""
     skeleton = dump.skeleton(graph)
     if skeleton.size <= _LARGEST_WHOLE:

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphedit.core.check import dump
-from graphedit.core.ir import constants, order, scopes, weight_counts
+from graphedit.core.ir import constants, order, reading, scopes, weight_counts
 from graphedit.core.mutate import build
 from graphedit.display.card import Card, Listing, Table, brief, byte_count, count
 from graphedit.edits.files import require_model
 from graphedit.errors import EditError, SaveError, listing
 from graphedit.runtime.sampling import Feeds, require_inputs
-from graphedit.transforms.extract import boundary_types, carve
+from graphedit.transforms.extract import boundary_types, extract_part
 from graphedit.transforms.merge import merged
 from graphedit.verify.pairing import ManyFeeds
 
@@ -42,9 +42,7 @@ class Pipeline(Listing["Graph"]):
         require_inputs(feeds or {}, self)
         values, results = dict(feeds or {}), {}
         for stage in self:
-            results = stage.run(
-                {t._name: values[t._name] for t, _ in stage._inputs if t._name in values}
-            )
+            results = stage.run({n: values[n] for n in reading.input_names(stage) if n in values})
             values |= results
         return results
 
@@ -97,10 +95,10 @@ def _summary(stage: Graph) -> dict[str, Any]:
 
 def static_tensors(graph: Graph) -> set[Tensor]:
     """Those that follow from constants alone. A stage makes its own, so they never cross a cut."""
-    static = {t for t in scopes.roots(graph) if t._weight is not None}
+    static = {t for t in scopes.roots(graph) if reading.is_initializer(t)}
     for node in order.nodes(graph):
         if static.issuperset(scopes.reads(node)) and not constants.is_random(node):
-            static.update(scopes.present(node._outputs))
+            static.update(scopes.present(node.outputs))
     return static
 
 
@@ -113,30 +111,30 @@ def split(graph: Graph, *cuts: TensorLike | CutPoint | Iterable[TensorLike]) -> 
     static = static_tensors(require_model(graph, "split()"))
     named = [build.as_tensors(graph, getattr(cut, "tensor", cut)) for cut in cuts]
     for cut in named:
-        if not cut or any(t._graph is not graph or t._producer is None or t in static for t in cut):
+        if not cut or any(t.graph is not graph or t.producer is None or t in static for t in cut):
             raise EditError(
-                f"Cannot cut at {listing(t._name for t in cut)}: a cut is what the main graph "
+                f"Cannot cut at {listing(t.name for t in cut)}: a cut is what the main graph "
                 "computes from its inputs. See cut_points()."
             )
-    named.sort(key=lambda cut: max(t._producer._key for t in cut if t._producer))
+    named.sort(key=lambda cut: max(scopes.position(t.producer) for t in cut if t.producer))
     outputs = list(graph.outputs)
 
     stage_of: dict[Tensor, int] = dict.fromkeys(graph.inputs, 0)
     last_needed: dict[Tensor, int] = dict.fromkeys(outputs, len(named))
     placed: set[Node] = set()
     for index, cut in enumerate([*named, outputs]):
-        makers = (t._producer for t in scopes.ancestors(cut) if t not in static)
+        producers = (t.producer for t in scopes.ancestors(cut) if t not in static)
         nodes = sorted(
-            {n for n in makers if n is not None and n not in placed}, key=lambda n: n._key
+            {n for n in producers if n is not None and n not in placed}, key=scopes.position
         )
         if not nodes and named:
             raise EditError(
-                f"No node is left for the stage that ends at {listing(t._name for t in cut)}. "
+                f"No node is left for the stage that ends at {listing(t.name for t in cut)}. "
                 "Choose cuts further apart, and before the outputs."
             )
         placed.update(nodes)
         for node in nodes:
-            stage_of.update(dict.fromkeys(scopes.present(node._outputs), index))
+            stage_of.update(dict.fromkeys(scopes.present(node.outputs), index))
             last_needed.update((t, max(index, last_needed.get(t, 0))) for t in scopes.reads(node))
 
     borders = [list(graph.inputs)]
@@ -145,4 +143,4 @@ def split(graph: Graph, *cuts: TensorLike | CutPoint | Iterable[TensorLike]) -> 
         borders.append(list(dict.fromkeys([*cut, *crossing])))
     borders.append(outputs)
     types = boundary_types(tensor for border in borders for tensor in border)
-    return Pipeline(carve(graph, starts, ends, types) for starts, ends in pairwise(borders))
+    return Pipeline(extract_part(graph, starts, ends, types) for starts, ends in pairwise(borders))
