@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING
 
 from graphedit.core.ir import constants, reading, scopes, weight_counts
-from graphedit.reports.matching import Matcher, Pairs, by_key, compute_nodes
+from graphedit.reports.matching import Matcher, Pairs, by_key
 from graphedit.storage import arrays
 
 if TYPE_CHECKING:
@@ -58,6 +58,9 @@ class Alignment:
         self.scopes: Pairs[Graph] = Pairs()
         self.nodes: Pairs[Node] = Pairs()
         self.tensors: Pairs[Tensor] = Pairs()
+        # For each paired scope of either model. Finding them takes a walk over all its nodes.
+        self.compute_nodes: dict[Graph, list[Node]] = {}
+        self.constants: dict[Graph, list[Tensor]] = {}
         self._trust_names = trust_names
         self._align_scope(old, new)
         if reading.is_main(old) and reading.is_main(new):
@@ -70,6 +73,7 @@ class Alignment:
     def _align_scope(self, old: Graph, new: Graph) -> None:
         self.scopes.add(old, new)
         matcher = Matcher(old, new, self.nodes, self.tensors)
+        self.compute_nodes[old], self.compute_nodes[new] = matcher.sides
         by_name = reading.is_main(old)  # The ports of bodies and functions go by position.
         ours, theirs = feedable_ports(old), feedable_ports(new)
         for i, j in paired_ports(ours, theirs, by_name=by_name):
@@ -94,9 +98,11 @@ class Alignment:
 
     def _align_constants(self) -> None:
         """Across scopes, since a constant may have moved out of a body."""
-        held = weight_counts.weights([*self.scopes, *self.scopes.back])
-        old = [tensor for tensor in held if tensor.graph in self.scopes]
-        new = [tensor for tensor in held if tensor.graph not in self.scopes]
+        by_scope = {s: weight_counts.weights([s]) for s in (*self.scopes, *self.scopes.back)}
+        self.constants = {scope: list(own) for scope, own in by_scope.items()}
+        held = {tensor: proto for own in by_scope.values() for tensor, proto in own.items()}
+        old = [tensor for scope in self.scopes for tensor in by_scope[scope]]
+        new = [tensor for scope in self.scopes.back for tensor in by_scope[scope]]
 
         def pair_by(key: Callable[[Tensor], Hashable]) -> None:
             free = ([t for t in side if not self.tensors.has(t)] for side in (old, new))
@@ -130,11 +136,7 @@ class Alignment:
 
     def mismatches(self) -> int:
         """How many nodes have no partner, or one with another operator or other inputs."""
-        total = 0
-        for old, new in self.scopes.items():
-            total += sum(
-                not self.nodes.has(node) for node in (*compute_nodes(old), *compute_nodes(new))
-            )
+        total = sum(not self.nodes.has(n) for own in self.compute_nodes.values() for n in own)
         for node, twin in self.nodes.items():
             rewired = not all(map(self.same_source, node.inputs, twin.inputs))
             total += rewired or node.op_type != twin.op_type

@@ -109,7 +109,8 @@ def cut_points(graph: Graph) -> CutPoints:
     unread = Counter(t for node, _ in steps for t in scopes.reads(node))
     unread.update(graph.outputs)
     inner = {node: sum(map(weight_counts.bytes_in, scopes.bodies(node))) for node, _ in steps}
-    total = after = sum(map(weight_counts.weight_bytes, unread)) + sum(inner.values())
+    size = {tensor: weight_counts.weight_bytes(tensor) for tensor in unread}
+    total = after = sum(size.values()) + sum(inner.values())
     live = dict.fromkeys(tensor for tensor in graph.inputs if unread[tensor])
     before, found = 0, []
     seen: set[Tensor] = set()
@@ -117,10 +118,10 @@ def cut_points(graph: Graph) -> CutPoints:
         before, after = before + inner[node], after - inner[node]
         for tensor in scopes.reads(node):
             unread[tensor] -= 1
-            before += 0 if tensor in seen else weight_counts.weight_bytes(tensor)
+            before += 0 if tensor in seen else size[tensor]
             seen.add(tensor)
             if not unread[tensor]:
-                after -= weight_counts.weight_bytes(tensor)
+                after -= size[tensor]
                 live.pop(tensor, None)
         made = [t for t in scopes.present(node.outputs) if unread[t] and t not in static]
         live.update(dict.fromkeys(made))

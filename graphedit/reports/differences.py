@@ -18,7 +18,6 @@ from graphedit.progress import progress
 from graphedit.reports import values
 from graphedit.reports.alignment import Alignment, feedable_ports, paired_ports
 from graphedit.reports.change import Action, Change, Detail, Kind
-from graphedit.reports.matching import compute_nodes
 from graphedit.reports.stats import dtype_name
 from graphedit.storage.skeleton import filled
 from graphedit.storage.wire import text
@@ -35,7 +34,8 @@ _NAMES = ("name", "node name", "outputs")
 def changes(alignment: Alignment) -> list[Change]:
     """Scope by scope: its properties, interface, nodes and constants."""
     found = []
-    total = sum(map(weight_counts.weight_bytes, weight_counts.weights(alignment.scopes)))
+    weights = (tensor for scope in alignment.scopes for tensor in alignment.constants[scope])
+    total = sum(map(weight_counts.weight_bytes, weights))
     with progress("Comparing weights", total) as advance:
         for index, (old, new) in enumerate(alignment.scopes.items()):
             outputs = reading.output_ports(old), reading.output_ports(new)
@@ -163,14 +163,14 @@ def _nodes(old: Graph, new: Graph, alignment: Alignment) -> Iterator[Change]:
     """In the second model's order, with each removed node behind what it used to follow."""
     removed: dict[Node | None, list[Change]] = {}
     last = None
-    for node in compute_nodes(old):
+    for node in alignment.compute_nodes[old]:
         if node in alignment.nodes:
             last = node
         else:
             change = _one_sided("removed", "node", _node_name(node), words.operator(node), node)
             removed.setdefault(last, []).append(change)
     yield from removed.get(None, ())
-    for node in compute_nodes(new):
+    for node in alignment.compute_nodes[new]:
         former = alignment.nodes.back.get(node)
         if former is None:
             yield _one_sided("added", "node", _node_name(node), words.operator(node), node)
@@ -260,13 +260,13 @@ def _constants(
         found = pairs.get(tensor)
         return found if found is not None and constants.held(found) is not None else None
 
-    for tensor in weight_counts.weights([old]):
+    for tensor in alignment.constants[old]:
         if (twin := partner(alignment.tensors, tensor)) is None:
             yield _one_sided("removed", "constant", tensor.name, _type(tensor), tensor)
         elif (change := _constant_change(tensor, twin, alignment)) is not None:
             yield change
         advance(weight_counts.weight_bytes(tensor))
-    for tensor in weight_counts.weights([new]):
+    for tensor in alignment.constants[new]:
         if partner(alignment.tensors.back, tensor) is None:
             yield _one_sided("added", "constant", tensor.name, _type(tensor), tensor)
 

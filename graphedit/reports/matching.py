@@ -62,7 +62,7 @@ def by_key(
     ]
 
 
-def compute_nodes(scope: Graph) -> list[Node]:
+def _compute_nodes(scope: Graph) -> list[Node]:
     """The scope's nodes, less those that only hold a constant."""
     return [node for node in order.nodes(scope) if constants.held_by_node(node) is None]
 
@@ -78,7 +78,7 @@ class Matcher:
 
     def __init__(self, old: Graph, new: Graph, nodes: Pairs[Node], tensors: Pairs[Tensor]) -> None:
         self.scopes, self.nodes, self.tensors = (old, new), nodes, tensors
-        self.sides = compute_nodes(old), compute_nodes(new)
+        self.sides = _compute_nodes(old), _compute_nodes(new)
         self.free = {node for side in self.sides for node in side}
         self.signatures: dict[Node, int] = {}
         # Of each node with all that follows it.
