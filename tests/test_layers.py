@@ -10,10 +10,7 @@ import pytest
 EXEMPT = {
     "reports/history.py",
     "rewrite",
-    "targets",
     "transforms/batch.py",
-    "transforms/conv.py",
-    "transforms/inline.py",
     "transforms/layout.py",
     "transforms/shapes.py",
 }

@@ -6,8 +6,9 @@ import inspect
 import keyword
 import re
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from types import MethodType
 from typing import TYPE_CHECKING, Any, Protocol
 
 from graphedit.core.ir import attributes, scopes
@@ -89,13 +90,7 @@ class Builder:
         schema = schemas.lookup(op_type, self._opset())
         if schema is None:
             raise _UnknownOperatorError(schemas.why_unknown(op_type, self._opset(), ""))
-
-        def operator(*inputs: Operand, **attrs: Any) -> Any:
-            return self(op_type, *inputs, **attrs)
-
-        operator.__name__ = operator.__qualname__ = op_type
-        operator.__doc__, operator.__dict__["__signature__"] = _help(schema)
-        return operator
+        return MethodType(_operator(schema), self)
 
     def __dir__(self) -> list[str]:
         return schemas.operators(self._opset())
@@ -105,6 +100,18 @@ class Builder:
 
 
 @cache
+def _operator(schema: schemas.Schema) -> Callable[..., Any]:
+    """A method of `Builder` for one operator, with its help."""
+    op_type = schema.name
+
+    def operator(builder: Builder, /, *inputs: Operand, **attrs: Any) -> Any:
+        return builder.__call__(op_type, *inputs, **attrs)
+
+    operator.__name__ = operator.__qualname__ = op_type
+    operator.__doc__, operator.__dict__["__signature__"] = _help(schema)
+    return operator
+
+
 def _help(schema: schemas.Schema) -> tuple[str, inspect.Signature]:
     raw: Any = schema.raw
     parameter = inspect.Parameter
@@ -130,7 +137,7 @@ def _help(schema: schemas.Schema) -> tuple[str, inspect.Signature]:
             )
             for name, kind, about in entries
         ]
-    parameters = []
+    parameters = [parameter("self", parameter.POSITIONAL_ONLY)]
     for index, name in enumerate(schema.inputs):
         name = re.sub(r"\W", "_", name) + "_" * (
             keyword.iskeyword(name) or name in schema.attributes

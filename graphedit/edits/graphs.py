@@ -44,7 +44,7 @@ def constant(graph: Graph, value: ArrayLike, name: str | None = None) -> Tensor:
     with edit(graph, f"constant {name or ''}".strip()):
         array = constants.from_python(value, None, "a constant")
         if name is None:
-            return build.new_constant(graph, array, "constant")
+            return build.loose_constant(graph, array, "constant")
         if (waiting := _claim(graph, name)) is not None:
             graft.give_value(waiting, arrays.to_weight(array))
             return waiting
@@ -62,7 +62,7 @@ def add_input(
     with edit(graph, f"add_input {name}"):
         stated = declarations.stating(Fact(arrays.elem_type(dtype), facts.checked_shape(shape)))
         tensor = _claim(graph, name) or primitives.add_tensor(graph, name)
-        primitives.set_ports(graph, inputs=(*graph._inputs, Port(tensor, stated)))
+        primitives.add_port(graph._inputs, Port(tensor, stated))
     return tensor
 
 
@@ -90,7 +90,7 @@ def add_output(graph: Graph, t: TensorLike, name: str | None = None) -> Graph:
         tensor = build.as_tensor(graph, t)
         is_listed = any(scope is graph for scope, _ in tensor._exports)
         if not (is_listed and graph is graph._doc.main and name in (None, tensor._name)):
-            primitives.set_ports(graph, outputs=(*graph._outputs, _port(graph, tensor, name)))
+            primitives.add_port(graph._outputs, _port(graph, tensor, name))
     return graph
 
 
@@ -107,17 +107,17 @@ def remove_outputs(graph: Graph, *ts: TensorLike | Iterable[TensorLike]) -> Grap
     0
     """
     with edit(graph, "remove_outputs"):
-        tensors = build.as_tensors(graph, ts)
-        for tensor in tensors:
-            if not any(scope is graph for scope, _ in tensor._exports):
+        dropped: list[Port] = []
+        for tensor in dict.fromkeys(build.as_tensors(graph, ts)):
+            ports = scopes.exports(tensor).get(graph)
+            if ports is None:
                 names = [port.tensor._name for port in graph._outputs]
                 raise EditError(
                     f"Tensor {tensor._name!r} is not an output. The outputs are {names}."
                 )
-        _keep_declarations(port for port in graph._outputs if port.tensor in tensors)
-        primitives.set_ports(
-            graph, outputs=tuple(p for p in graph._outputs if p.tensor not in tensors)
-        )
+            dropped += ports
+        _keep_declarations(dropped)
+        primitives.swap_ports(graph._outputs, [(port, None) for port in dropped])
     return graph
 
 

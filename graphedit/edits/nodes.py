@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from graphedit.core.ir import constants, scopes
 from graphedit.core.mutate import build, graft, primitives, wiring
 from graphedit.core.mutate.editing import AtomicEdit, edit
+from graphedit.edits.replace import Replacement
 from graphedit.errors import EditError
 from graphedit.storage import wire
 
@@ -64,13 +65,20 @@ def _slot(node: Node, index: int, *, may_extend: bool) -> int:
 
 
 def _put_input(node: Node, index: int, value: Operand) -> None:
-    given: list[object] = [*node._inputs, *[None] * (index + 1 - len(node._inputs))]
-    given[index] = value
-    schema, base = constants.schema_of(node), node._name or node._op_type
-    inputs = list(build.resolve_inputs(node._graph, schema, given, base))
-    while value is None and inputs and inputs[-1] is None and node._op_type != "Loop":
-        inputs.pop()
-    wiring.connect(node, tuple(inputs))
+    scope, count = node._graph, len(node._inputs)
+    if index > count:
+        primitives.set_inputs(node, (*node._inputs, *[None] * (index - count)))
+    if value is None:
+        primitives.set_input(node, index, None)
+        if node._inputs[-1] is None and node._op_type != "Loop":
+            last = max((i for i, t in enumerate(node._inputs) if t is not None), default=-1)
+            primitives.set_inputs(node, tuple(node._inputs[: last + 1]))
+    elif build.is_reference(value):
+        wiring.connect_one(node, index, build.as_tensor(scope, value))
+    else:
+        schema, base = constants.schema_of(node), node._name or node._op_type
+        tensor = build.constant_input(scope, schema, node._inputs, index, value, base)
+        wiring.connect_one(node, index, tensor)
 
 
 def set_input(node: Node, index: int, t: Operand) -> Node:
@@ -111,7 +119,7 @@ def insert_before(
         new = build.make(
             node._graph, op_type, inputs, settings, name=name, domain=domain, version=version
         )
-        wiring.connect(node, (*node._inputs[:index], new._outputs[0], *node._inputs[index + 1 :]))
+        wiring.connect_one(node, index, scopes.present(new._outputs)[0])
     return new
 
 
@@ -168,12 +176,14 @@ def replace(
     >>> ge.example().node("Relu_0").replace("LeakyRelu", alpha=0.1).name
     'Relu_0'
     """
-    with editing(node, "replace"):
+    with editing(node, "replace"), Replacement(node) as replacement:
         scope, settings = node._graph, {**(attrs or {}), **more}
         handed_on = [
             body for body in scopes.bodies(node) if any(body is v for v in settings.values())
         ]
         if handed_on and node._bodies:
+            if domain:
+                replacement.before_losing_bodies()
             kept = {key: group for key, group in node._bodies.items() if group[0] not in handed_on}
             primitives.set_attributes(node, node._proto, kept)
         needed = [i for i, t in enumerate(node._outputs) if t is not None and scopes.is_used(t)]
@@ -188,30 +198,10 @@ def replace(
             version=version,
             least_outputs=least,
         )
-        take_over(node, list(new._outputs), successor=new)
+        replacement.finish(new._outputs, successor=new)
         if name is not None:
             rename(new, name)
     return new
-
-
-def take_over(node: Node, results: list[Tensor | None], successor: Node) -> None:
-    """Have these new tensors' producers make the node's outputs, and remove the node."""
-    for old, new in zip(node._outputs, results, strict=False):
-        if old is not None and new is not None:
-            wiring.hand_over(old, new)
-    _drop(node)
-    build.inherit(successor, node)
-
-
-def _drop(node: Node) -> None:
-    for tensor in node._outputs:
-        if tensor is not None and scopes.is_used(tensor):
-            users = scopes.labels(scopes.readers(tensor)) or "an output or an annotation"
-            raise EditError(
-                f"{scopes.label(node)} cannot go: {users} would still need {tensor._name!r}. "
-                "Give each output that is in use a source with replace_with()."
-            )
-    wiring.drop_node(node)
 
 
 def replace_with(node: Node, *tensors: Operand) -> Graph:
@@ -221,7 +211,7 @@ def replace_with(node: Node, *tensors: Operand) -> Graph:
     >>> relu = g.node("Relu_0")
     >>> g = relu.replace_with(g.op.Max(relu.inputs[0], 0))
     """
-    with editing(node, "replace_with"):
+    with editing(node, "replace_with"), Replacement(node) as replacement:
         if (
             len(tensors) == 1
             and isinstance(tensors[0], tuple | list)
@@ -232,10 +222,11 @@ def replace_with(node: Node, *tensors: Operand) -> Graph:
             raise EditError(
                 f"{scopes.label(node)} has {len(node._outputs)} outputs, not {len(tensors)}."
             )
-        for old, given in zip(node._outputs, tensors, strict=False):
-            if old is not None and given is not None:
-                wiring.redirect(old, build.in_place_of(old, given))
-        _drop(node)
+        results = [
+            None if old is None or given is None else build.in_place_of(old, given)
+            for old, given in zip(node._outputs, tensors, strict=False)
+        ]
+        replacement.finish(results)
     return node._graph
 
 
@@ -247,15 +238,18 @@ def remove(node: Node, through: int | TensorLike | None = None) -> Graph:
     >>> len(ge.example().node("Mul_0").remove().find("Mul"))
     0
     """
-    scope = node._graph
     with editing(node, "remove"):
-        source = None if through is None else _chosen_input(node, through)
-        first = node._outputs[0] if node._outputs else None
-        if first is not None and scopes.is_used(first):
-            source = source or _obvious_input(node)
-            wiring.redirect(first, source)
-        _drop(node)
-    return scope
+        bypass(node, through)
+    return node._graph
+
+
+def bypass(node: Node, through: int | TensorLike | None) -> None:
+    """`remove`, inside an edit that is open already."""
+    source = None if through is None else _chosen_input(node, through)
+    first = node._outputs[0] if node._outputs else None
+    if first is not None and scopes.is_used(first):
+        wiring.redirect(first, source or _obvious_input(node))
+    wiring.drop_unused(node)
 
 
 def _chosen_input(node: Node, through: int | TensorLike) -> Tensor:

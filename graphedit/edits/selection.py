@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypeVar, ov
 
 from graphedit.core.ir import scopes
 from graphedit.core.ir.load import collector_paused
-from graphedit.core.mutate.editing import group
+from graphedit.core.mutate.editing import drop_orphans, group
 from graphedit.display import drawing, views
 from graphedit.display.card import Shown
+from graphedit.edits.nodes import bypass
 from graphedit.errors import NotFoundError, listing
 
 if TYPE_CHECKING:
@@ -107,12 +108,17 @@ class Selection(Handles["Node"]):
 
     def remove(self, through: int | None = None) -> Graph:
         """Remove the nodes, consumers first, and return the graph."""
+        doc = self._graph._doc
         with group(self._graph, f"remove {len(self)} nodes"), collector_paused():
-            for node in sorted(
-                map(scopes.live_node, dict.fromkeys(self)), key=scopes.position, reverse=True
-            ):
-                if node._key >= 0:  # A Constant goes with its last reader.
+            for node in reversed(scopes.in_order(map(scopes.live_node, dict.fromkeys(self)))):
+                if node._key < 0:  # A Constant goes with its last reader.
+                    continue
+                if node._graph._doc is doc and node._graph._alive:
+                    bypass(node, through)
+                else:
                     node.remove(through)
+                if doc.orphans and not doc.editing:
+                    drop_orphans(doc)
         return self._graph
 
     def rename(self, name: str | Callable[[Node], str]) -> Selection:

@@ -14,6 +14,7 @@ from graphedit.core.ir import constants, scopes
 from graphedit.core.ir.state import NodeState
 from graphedit.core.mutate import build, declaring, graft, primitives, wiring
 from graphedit.core.mutate.editing import AtomicEdit, edit, focused
+from graphedit.edits.replace import replace_tensor
 from graphedit.errors import EditError
 from graphedit.ops import facts
 from graphedit.ops.facts import Dim, Fact
@@ -52,7 +53,7 @@ def replace_with(tensor: Tensor, other: Operand) -> Tensor:
     """
     with editing(tensor, "replace_with"):
         new = build.in_place_of(tensor, other)
-        wiring.redirect(tensor, new)
+        replace_tensor(tensor, new)
     return new
 
 
@@ -155,11 +156,14 @@ def _pin(tensor: Tensor, known: Fact, value: Array) -> None:
             f"{list(value.shape)}. Give one that fits, or call set_type() first."
         )
     if scope._doc.header.ir_version > 3:
-        primitives.set_ports(
-            scope, inputs=tuple(p for p in scope._inputs if p.tensor is not tensor)
-        )
+        _drop_port(tensor)
     else:
         declaring.declare(tensor, Fact(known.elem, value.shape))
+
+
+def _drop_port(tensor: Tensor) -> None:
+    if tensor._input is not None:
+        primitives.swap_ports(tensor._graph._inputs, [(tensor._input, None)])
 
 
 def _annotated_like(weight: Weight, old: Weight | None) -> Weight:
@@ -234,9 +238,6 @@ def remove(tensor: Tensor) -> Graph:
         if node is not None:
             wiring.drop_node(node)
             return scope
-        if tensor._input is not None:
-            primitives.set_ports(
-                scope, inputs=tuple(p for p in scope._inputs if p.tensor is not tensor)
-            )
+        _drop_port(tensor)
         primitives.remove_tensor(tensor)
     return scope

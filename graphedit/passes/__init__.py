@@ -1,24 +1,21 @@
-"""Ready-made passes for `Graph.apply`. They use the public API alone, so copy from them.
+"""Ready-made passes for `Graph.apply`. They are written to be copied from.
 
 Each takes a graph and returns it, works inside bodies, is exact up to rounding, and changes
 nothing more when it runs again.
 """
 
+from graphedit.passes.cleanup.duplicates import merge_duplicate_constants, merge_duplicate_nodes
 from graphedit.passes.cleanup.folding import fold_constants, inline_constant_ifs, inline_functions
-from graphedit.passes.cleanup.tidying import (
-    merge_duplicate_constants,
-    merge_duplicate_nodes,
-    remove_identities,
-    remove_unused,
-)
+from graphedit.passes.cleanup.idle import remove_identities, remove_unused
 from graphedit.passes.fusions.activations import (
     decompose_gelu,
     decompose_hard_swish,
     fuse_gelu,
     fuse_hard_swish,
 )
+from graphedit.passes.fusions.batch_norm import fold_batch_norm
 from graphedit.passes.fusions.layer_norm import decompose_layer_norm, fuse_layer_norm
-from graphedit.passes.layout.convolution import fold_batch_norm, matmul_to_conv
+from graphedit.passes.layout.convolution import matmul_to_conv
 from graphedit.passes.layout.transposes import cancel_transposes
 
 __all__ = [

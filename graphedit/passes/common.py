@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.errors import EditError
+from graphedit.edits.nodes import editing
+from graphedit.edits.replace import Replacement
 from graphedit.rewrite.rules import require
 
 if TYPE_CHECKING:
@@ -28,7 +30,8 @@ def require_fusable(x: Tensor, match: Match) -> None:
     dtype = next((t.dtype for t in (x, *constants) if t.dtype is not None), None)
     # Runtimes lack these operators in float64, or compute them in float32.
     require(dtype is None or dtype in (np.float32, np.float16), "needs float32 or float16")
-    require(x.shape != () or match.outputs[0].shape == (), "a constant of shape [1] adds an axis")
+    keeps_rank = x.proved_shape != () or match.outputs[0].proved_shape == ()
+    require(keeps_rank, "a constant of shape [1] adds an axis")
 
 
 def only_reader(tensor: Tensor) -> Node | None:
@@ -38,7 +41,22 @@ def only_reader(tensor: Tensor) -> Node | None:
     return readers[0] if is_private else None
 
 
-def keep_name(handle: Node | Tensor, name: str) -> None:
-    """Give a result the name of what it replaced, unless a body has that name too."""
-    with suppress(EditError):
-        handle.rename(name)
+def constant_or_zero(node: Node, index: int) -> Any:
+    """An optional input's value, or None if it is computed."""
+    tensor = node.inputs[index] if index < len(node.inputs) else None
+    if tensor is None:
+        return np.zeros(())
+    return tensor.value.astype(np.float64) if tensor.is_constant else None
+
+
+@contextmanager
+def replacing(node: Node) -> Iterator[Replacement]:
+    """One edit, in which to build what stands for the node and then `finish`."""
+    with editing(node, "replace"), Replacement(node) as replacement:
+        yield replacement
+
+
+def absorb(node: Node, tensor: Tensor) -> None:
+    """Remove a node whose work the maker of `tensor` now does. That takes its output's name."""
+    with replacing(node) as replacement:
+        replacement.finish([tensor], rename=True)

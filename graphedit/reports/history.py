@@ -64,10 +64,11 @@ def _step(label: str, records: list[Record], parts: Iterable[Step] = ()) -> Step
     tensors = {subject for _, subject, _, _ in records if isinstance(subject, TensorState)}
     tensors -= {s for setter, s, _, _ in records if setter is primitives.put_tensor}
     for setter, _, old, new in records:
+        if setter is primitives.put_node:
+            tensors.difference_update((old or new)[1])
+    for setter, _, old, new in records:
         if setter is primitives.put_ports:
-            before, after = (
-                {id(p): p.tensor for side in ports for p in side} for ports in (old, new)
-            )
+            before, after = ({id(p): p.tensor for p in side.values() if p} for side in (old, new))
             tensors.update(
                 t for key, t in (before | after).items() if (key in before) != (key in after)
             )

@@ -14,7 +14,7 @@ from graphedit.display import words
 from graphedit.display.card import Card, Shown, Table, byte_count, count, plain
 from graphedit.edits.files import require_model
 from graphedit.ops import facts
-from graphedit.passes.cleanup import tidying
+from graphedit.passes.cleanup import duplicates, idle
 from graphedit.reports.plain_data import report
 from graphedit.storage import arrays
 from graphedit.storage.placement import Placement
@@ -199,9 +199,9 @@ def _size(graph: Graph) -> int:
 
 def _tidied(graph: Graph) -> Graph:
     return dump.copy(require_model(graph, "stats(optimized=True)")).apply(
-        tidying.remove_unused,
-        tidying.remove_identities,
-        tidying.merge_duplicate_constants,
-        tidying.merge_duplicate_nodes,
-        tidying.remove_unused,
+        idle.remove_unused,
+        idle.remove_identities,
+        duplicates.merge_duplicate_constants,
+        duplicates.merge_duplicate_nodes,
+        idle.remove_unused,
     )

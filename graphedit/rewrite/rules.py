@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphedit.core.ir import scopes
-from graphedit.core.mutate import build, primitives, wiring
-from graphedit.core.mutate.editing import edit, focused, trial
+from graphedit.core.mutate import build, wiring
+from graphedit.core.mutate.editing import edit, trial
 from graphedit.display import words
 from graphedit.display.card import brief, count
 from graphedit.edits.builder import Builder
+from graphedit.edits.replace import Replacement
 from graphedit.errors import EditError, listing
 from graphedit.rewrite.match import Match
 from graphedit.rewrite.matcher import Matcher
@@ -23,6 +24,7 @@ from graphedit.rewrite.pattern import Pattern
 if TYPE_CHECKING:
     from graphedit.graph import Graph
     from graphedit.node import Node
+    from graphedit.storage.arrays import Array
     from graphedit.tensor import Tensor
 
 
@@ -63,11 +65,14 @@ class Rule:
     def __init__(self, patterns: list[Pattern], replacement: Callable[..., Any]) -> None:
         functools.update_wrapper(self, replacement, updated=())
         self._patterns, self._replacement = patterns, replacement
-        self._parameters = list(inspect.signature(replacement).parameters.values())[1:]
+        self._matchers = [Matcher(pattern) for pattern in patterns]
+        parameters = list(inspect.signature(replacement).parameters.values())[1:]
         known = {"match", *(capture.name for p in patterns for capture in p.captures)}
-        self._takes_all = any(p.kind == p.VAR_KEYWORD for p in self._parameters)
-        self._parameters = [p for p in self._parameters if p.kind != p.VAR_KEYWORD]
-        for parameter in self._parameters:
+        self._takes_all = any(p.kind == p.VAR_KEYWORD for p in parameters)
+        parameters = [p for p in parameters if p.kind != p.VAR_KEYWORD]
+        self._defaults = {p.name: None if p.default is p.empty else p.default for p in parameters}
+        self._tensor_names = {c.name for p in patterns for c in p.captures if not c.is_attribute}
+        for parameter in parameters:
             if parameter.name not in known and parameter.default is parameter.empty:
                 raise EditError(
                     f"The replacement {self.name} takes {parameter.name!r}, which no pattern "
@@ -113,9 +118,9 @@ class Rule:
         return f"{self.name} does not match at {scopes.label(node)}:{lines}"
 
     def _fits(self, node: Node) -> Iterator[Match]:
-        for pattern in self._patterns:
-            for bound in Matcher(pattern).at(node):
-                yield Match(self.name, pattern, bound, node)
+        for matcher in self._matchers:
+            for bound in matcher.at(node):
+                yield Match(self.name, matcher.pattern, bound, node)
 
     def _objection(self, match: Match) -> str | None:
         """Try the replacement and take it back."""
@@ -129,7 +134,7 @@ class Rule:
     def _rewrite_at(self, node: Node) -> Match | None:
         for match in self._fits(node):
             try:
-                with edit(node._graph, self.name):
+                with edit(node._graph, match._rule):
                     self._replace(match)
             except DeclinedError:
                 continue
@@ -137,55 +142,39 @@ class Rule:
         return None
 
     def _arguments(self, match: Match) -> dict[str, Any]:
-        scope, captured = match.root._graph, dict(match._captures)
-        for capture in (c for pattern in self._patterns for c in pattern.captures):
-            value = captured.get(capture.name)
-            if isinstance(value, np.ndarray) and not capture.is_attribute:
-                value = value.astype(np.float32) if value.dtype == np.float64 else value
-                captured[capture.name] = build.new_constant(scope, value, capture.name)
-                scope._doc.orphans.append(captured[capture.name])
-        arguments = dict(captured) if self._takes_all else {}
-        for parameter in self._parameters:
-            default = None if parameter.default is parameter.empty else parameter.default
-            name = parameter.name
-            arguments[name] = match if name == "match" else captured.get(name, default)
+        arguments = self._defaults.copy()
+        for name, value in match._captures.items():
+            if name not in arguments and not self._takes_all:
+                continue
+            if isinstance(value, np.ndarray) and name in self._tensor_names:
+                value = _as_constant(match.root._graph, value, name)
+            arguments[name] = value
+        if "match" in arguments:
+            arguments["match"] = match
         return arguments
 
     def _replace(self, match: Match) -> None:
-        root, olds = match.root, match._outputs
-        scope, doc = root._graph, root._graph._doc
-        serial, mark = doc.serials, len(doc.journal.records)
-        require(
-            any(map(scopes.is_used, olds)) or wiring.is_dead(root),
-            "nothing uses the matched output",
-        )
-        readers = [list(old._uses) for old in olds]
-        with focused(scope):
-            returned = self._replacement(Builder(scope), **self._arguments(match))
-        results = self._results(returned, olds)
-        edited = len(doc.journal.records) > mark
-        require(edited or not all(map(_is_no_change, olds, results)), "it would change nothing")
-        built = primitives.nodes_added_since(doc, mark)
-        successor = results[0]._producer if results[0]._serial > serial else None
-        try:
-            wiring.substitute(tuple(olds), results, serial, readers)
-        except wiring.CycleError as error:
-            # Outputs that depend on each other cannot all come from one new node.
-            require(len(olds) == 1, str(error))
-            raise
-        kept = [t._producer for t in olds if t._producer in built or t in results]
-        wiring.drop_if_dead(node for node in (*match._nodes, *built) if node not in kept)
-        if (
-            successor is not None
-            and successor._key >= 0 > root._key
-            and _has_default_name(successor)
-        ):
-            build.inherit(successor, root)
+        root, olds = match._root, match._outputs
+        is_needed = any(map(scopes.is_used, olds)) or wiring.is_dead(root)
+        require(is_needed, "nothing uses the matched output")
+        with Replacement(root) as replacement:
+            returned = self._replacement(Builder(root._graph), **self._arguments(match))
+            results = self._results(returned, olds)
+            if not replacement.has_edited:
+                require(not all(map(_is_no_change, olds, results)), "it would change nothing")
+            try:
+                replacement.finish_match(olds, results, match._nodes)
+            except wiring.CycleError as error:
+                # Outputs that depend on each other cannot all come from one new node.
+                require(len(olds) == 1, str(error))
+                raise
 
     def _results(self, returned: Any, olds: list[Tensor]) -> list[Tensor]:
-        several = isinstance(returned, tuple | list) and (
+        several = isinstance(returned, (tuple, list)) and (
             len(olds) > 1 or all(map(build.is_reference, returned))
         )
+        if not several and len(olds) == 1 and returned is not None:
+            return [build.in_place_of(olds[0], returned)]
         given = list(returned) if several else [returned]
         if len(given) != len(olds) or any(item is None for item in given):
             raise EditError(
@@ -195,15 +184,16 @@ class Rule:
         return [build.in_place_of(old, item) for old, item in zip(olds, given, strict=True)]
 
 
+def _as_constant(scope: Graph, value: Array, name: str) -> Tensor:
+    """For a tensor that the pattern captured where this opset has an attribute."""
+    value = value.astype(np.float32) if value.dtype == np.float64 else value
+    tensor = build.loose_constant(scope, value, name)
+    scope._doc.orphans.append(tensor)
+    return tensor
+
+
 def _is_no_change(old: Tensor, new: Tensor) -> bool:
     """Also where an Identity would only give way to another, to keep an output's name."""
-    maker = old._producer
-    copies = maker is not None and scopes.is_op(maker, "Identity") and maker._inputs[0] is new
-    return old is new or (
-        copies and bool(old._exports) and not wiring.can_become_output(new, old._graph)
-    )
-
-
-def _has_default_name(node: Node) -> bool:
-    base, _, number = node._name.rpartition("_")
-    return node._name == node._op_type or (base == node._op_type and number.isdecimal())
+    maker = old.producer
+    copies = maker is not None and scopes.is_op(maker, "Identity") and maker.inputs[0] is new
+    return old is new or (copies and old.is_output and not wiring.can_become_output(new, old.graph))

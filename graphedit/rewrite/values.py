@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.core.infer import inference
 from graphedit.core.ir import constants
 from graphedit.storage import arrays
 
@@ -46,5 +45,5 @@ def same_setting(node: Node, name: str, wanted: Any, actual: Any) -> bool:
 
 def _rank(node: Node) -> int:
     """The rank that the node's axes count in, or 0 if unknown."""
-    slots = node._outputs if node._op_type in ("Unsqueeze", "OneHot") else node._inputs
-    return len(inference.fact(slots[0]).dims or ()) if slots and slots[0] else 0
+    slots = node.outputs if node.op_type in ("Unsqueeze", "OneHot") else node.inputs
+    return len(slots[0].proved_shape or ()) if slots and slots[0] else 0

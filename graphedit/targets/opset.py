@@ -6,17 +6,18 @@ refusal can name its node.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from onnx import IR_VERSION, AttributeProto, GraphProto, NodeProto, TensorProto, version_converter
 
 from graphedit.core.infer import inference, operators
-from graphedit.core.ir import attributes, constants, order, scopes, weight_counts
+from graphedit.core.ir import attributes, constants, order, reading, scopes, weight_counts
 from graphedit.core.mutate import build, header, primitives, wiring
 from graphedit.core.mutate.editing import edit
 from graphedit.core.mutate.graft import Graft
 from graphedit.edits.files import require_model
-from graphedit.edits.nodes import take_over
+from graphedit.edits.replace import Replacement
 from graphedit.errors import EditError
 from graphedit.ops import facts, schemas
 from graphedit.storage import arrays, wire
@@ -53,7 +54,7 @@ def convert_opset(graph: Graph, version: int, *, ir_version: int | None = None) 
     >>> g.opset, g.ir_version
     (17, 8)
     """
-    doc = require_model(graph, "convert_opset()")._doc
+    require_model(graph, "convert_opset()")
     with edit(graph, f"convert_opset {version}"):
         fitting, needed = header.least_ir_version(version), _ir_version_needed(graph)
         if ir_version is None:
@@ -63,7 +64,7 @@ def convert_opset(graph: Graph, version: int, *, ir_version: int | None = None) 
                 f"This model cannot have IR version {ir_version!r}: its types, constants and "
                 f"functions call for one from {needed} to {IR_VERSION}."
             )
-        roots = (graph, *doc.functions)
+        roots = (graph, *graph.functions.values())
         planner = _Planner(version)
         nodes = [n for root in roots for n in order.walk(root) if not n.domain and not n.function]
         plans = {node: plan for node in nodes if (plan := planner.plan(node)) is not None}
@@ -73,9 +74,10 @@ def convert_opset(graph: Graph, version: int, *, ir_version: int | None = None) 
             if root is graph or root.opset:
                 header.set_opset(root, "", version)
         for node, plan in plans.items():
-            _carry_out(node, plan)
+            with Replacement(node) as replacement:
+                _carry_out(plan, replacement)
         for node in sound:
-            if node._key >= 0 and (
+            if not node.is_removed and (
                 problem := build.violation(node) or inference.outcome(node).error
             ):
                 raise _refusal(node, version, problem)
@@ -88,17 +90,16 @@ def _ir_version_needed(graph: Graph) -> int:
     elems += [inference.fact(tensor).elem for tensor in graph.inputs]
     needs = [ir for first, ir in _IR_BY_FIRST_ELEM.items() if max(elems, default=0) >= first]
     for (_, _, overload), function in graph.functions.items():
-        needs.append(
-            10 if overload else 9 if getattr(function._proto, "attribute_proto", None) else 8
-        )
+        has_defaults = getattr(reading.scope_proto(function), "attribute_proto", None)
+        needs.append(10 if overload else 9 if has_defaults else 8)
     return max(needs, default=3 if graph.ir_version <= 3 else 4)
 
 
 def _refusal(node: Node, version: int, cause: str) -> EditError:
     cure = "Replace that node first, or choose another opset."
-    if node._op_type in _DECOMPOSABLE:
-        cure = f"Apply passes.decompose_{_DECOMPOSABLE[node._op_type]} first."
-    elif scopes.is_function(scopes.root_of(node._graph)):
+    if node.op_type in _DECOMPOSABLE:
+        cure = f"Apply passes.decompose_{_DECOMPOSABLE[node.op_type]} first."
+    elif scopes.is_function(scopes.root_of(node.graph)):
         cure = "Apply passes.inline_functions first."
     return EditError(
         f"{scopes.label(node)} cannot move to opset {version}: {cause.rstrip('.')}. {cure}"
@@ -113,17 +114,17 @@ class _Planner:
         self.converted: dict[bytes, GraphProto] = {}
 
     def plan(self, node: Node) -> GraphProto | None:
-        source = node._graph.opset
-        old, new = constants.schema_of(node), schemas.lookup(node._op_type, self.version)
+        source = node.graph.opset
+        old, new = constants.schema_of(node), schemas.lookup(node.op_type, self.version)
         if old is new:
             return None
         if old is None or build.violation(node):
             raise _refusal(node, self.version, build.violation(node) or "it is unknown")
         low, high = sorted((source, self.version))
-        keeps_meaning = not low < _NEW_MEANING.get(node._op_type, 0) <= high
-        is_opaque = bool(node._bodies) or any(a.ref_attr_name for a in node._proto.attribute)
+        keeps_meaning = not low < _NEW_MEANING.get(node.op_type, 0) <= high
+        is_opaque = bool(node.subgraphs) or any(a.ref_attr_name for a in _attributes(node))
         # Downwards the converter mostly gives up, though few operators changed after opset 11.
-        is_simple = is_opaque or low >= _FIRST_NEGATIVE_AXES or node._op_type == "Constant"
+        is_simple = is_opaque or low >= _FIRST_NEGATIVE_AXES or node.op_type == "Constant"
         if (
             new
             and keeps_meaning
@@ -133,9 +134,9 @@ class _Planner:
             return plan
         if is_opaque or (self.version < source and (new is None or (keeps_meaning and is_simple))):
             cause = "does not exist there" if new is None else "cannot take these arguments there"
-            raise _refusal(node, self.version, f"{node._op_type} {cause}")
+            raise _refusal(node, self.version, f"{node.op_type} {cause}")
         plan = self._converted(node)
-        if source < _NEW_MEANING["Resize"] <= self.version and node._op_type in (
+        if source < _NEW_MEANING["Resize"] <= self.version and node.op_type in (
             "Resize",
             "Upsample",
         ):
@@ -144,9 +145,9 @@ class _Planner:
 
     def _converted(self, node: Node) -> GraphProto:
         model = operators.model_around(
-            node, tuple(None if t is None else _plain(t) for t in node._inputs)
+            node, tuple(None if t is None else _plain(t) for t in node.inputs)
         )
-        for index, tensor in enumerate(node._outputs):
+        for index, tensor in enumerate(node.outputs):
             if tensor is not None:
                 model.graph.output.add(name=f"out{index}", type=facts.to_type(*_plain(tensor).type))
         model.graph.node[0].ClearField("doc_string")
@@ -165,7 +166,7 @@ class _Planner:
         settings = {"coordinate_transformation_mode": "asymmetric"}
         if constants.attribute(node, "mode") == "nearest":
             scales = [1]  # Upsample only enlarges.
-            if node._op_type == "Resize":
+            if node.op_type == "Resize":
                 scales = node.inputs[1].value.tolist() if node.inputs[1].is_constant else []
             if not scales or min(scales) < 1 < max(scales):
                 cause = "its rounding depends on its scales, which are mixed or computed"
@@ -174,8 +175,12 @@ class _Planner:
         plan = wire.clone(plan)
         for proto in plan.node:
             if proto.op_type == "Resize":
-                build.with_attributes(node._graph, proto, None, settings, {})
+                build.with_attributes(node.graph, proto, None, settings, {})
         return plan
+
+
+def _attributes(node: Node) -> Sequence[AttributeProto]:
+    return reading.node_proto(node).attribute
 
 
 def _plain(tensor: Tensor) -> facts.Fact:
@@ -187,24 +192,24 @@ def _respelled(
     node: Node, old: schemas.Schema, new: schemas.Schema, version: int
 ) -> GraphProto | None:
     """The same node under the new schema, if that needs no more than moving arguments."""
-    is_float_modulus = node._op_type == "Mod" and arrays.is_float(node.inputs[0].dtype)
+    is_float_modulus = node.op_type == "Mod" and arrays.is_float(node.inputs[0].dtype)
     if is_float_modulus and not node.argument("fmod") and version < _FLOAT_MODULUS:
         return None
     proto = operators.stand_in(node)
-    own = {attribute.name: attribute for attribute in node._proto.attribute}
+    own = {attribute.name: attribute for attribute in _attributes(node)}
     differing = {
         n: a for n, a in old.defaults.items() if n in new.attributes and new.defaults.get(n) != a
     }
     settings: dict[str, Any] = {}
     for name, attribute in {**differing, **own}.items():
-        if _NEW_VALUES.get(wire.text(attribute.s), 0) > version and node._op_type != "RoiAlign":
+        if _NEW_VALUES.get(wire.text(attribute.s), 0) > version and node.op_type != "RoiAlign":
             return None
         if name in new.attributes or new.input_for_attribute(name) is not None:
             settings[name] = attribute
         elif not _is_default(node, old, attribute):
             return None
-    if "num_outputs" in new.attributes and "split" not in own and not any(node._inputs[1:]):
-        settings.setdefault("num_outputs", len(node._outputs))
+    if "num_outputs" in new.attributes and "split" not in own and not any(node.inputs[1:]):
+        settings.setdefault("num_outputs", len(node.outputs))
     inputs, settings = schemas.respell(new, [name or None for name in proto.input], settings)
     plan = GraphProto()
     for name, value in settings.items():
@@ -223,12 +228,12 @@ def _respelled(
             plan.initializer.append(arrays.to_proto(array))
             plan.initializer[-1].name = inputs[index] = value.name
     result = NodeProto(
-        op_type=node._op_type, input=[name or "" for name in inputs], output=proto.output
+        op_type=node.op_type, input=[name or "" for name in inputs], output=proto.output
     )
     for name, value in settings.items():
         if value is not None:
             result.attribute.append(
-                attributes.encode(node._op_type, name, value, new.attributes[name])
+                attributes.encode(node.op_type, name, value, new.attributes[name])
             )
     plan.node.append(result)
     return None if new.violation(inputs, len(result.output), result.attribute) else plan
@@ -239,7 +244,7 @@ def _is_default(node: Node, schema: schemas.Schema, attribute: AttributeProto) -
         return False
     name, value = attribute.name, attributes.decode(attribute)
     if name == "num_outputs":  # Before it, the parts had to be equal.
-        shape = node.inputs[0].shape
+        shape = node.inputs[0].proved_shape
         size = shape[constants.attribute(node, "axis")] if shape else None
         return not isinstance(size, int) or size % value == 0
     if name in schema.defaults and attributes.decode(schema.defaults[name]) == value:
@@ -247,26 +252,26 @@ def _is_default(node: Node, schema: schemas.Schema, attribute: AttributeProto) -
     return constants.is_implied(node, name, value)
 
 
-def _carry_out(node: Node, plan: GraphProto) -> None:
-    known = {f"in{index}": tensor for index, tensor in enumerate(node._inputs)}
-    graft = Graft(node._graph, known, f"{node._name or node._op_type}/")
+def _carry_out(plan: GraphProto, replacement: Replacement) -> None:
+    """A node that keeps its operator and its outputs is changed in place."""
+    node = replacement.node
+    known = {f"in{index}": tensor for index, tensor in enumerate(node.inputs)}
+    graft = Graft(node.graph, known, replacement.prefix)
     read = {name for proto in plan.node for name in proto.input}
     for weight in plan.initializer:
         if weight.name not in known and weight.name in read:
             graft.constant(weight)
     *earlier, last = plan.node
     outputs = list(operators.stand_in(node).output)
-    if last.op_type != node._op_type or list(last.output) != outputs:
+    if last.op_type != node.op_type or list(last.output) != outputs:
         made = [graft.node(proto) for proto in plan.node]
-        successor = next((new for new in made if new._op_type == node._op_type), made[-1])
-        take_over(node, [graft.resolve(name) for name in outputs], successor)
+        successor = next((new for new in made if new.op_type == node.op_type), made[-1])
+        replacement.finish([graft.resolve(name) for name in outputs], successor=successor)
         return
     for proto in earlier:
         graft.node(proto)
     inputs = tuple(map(graft.resolve, last.input))
-    if inputs != node._inputs:
+    if inputs != node.inputs:
         wiring.connect(node, inputs)
-    if {a.name: a for a in last.attribute} != {a.name: a for a in node._proto.attribute}:
-        updated = wire.clone(node._proto, "attribute")
-        updated.attribute.extend(last.attribute)
-        primitives.set_attributes(node, updated, node._bodies)
+    if {a.name: a for a in last.attribute} != {a.name: a for a in _attributes(node)}:
+        primitives.set_attribute_protos(node, last.attribute)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.core.infer import inference
 from graphedit.core.ir import constants, scopes
 from graphedit.core.mutate import build, wiring
-from graphedit.edits.nodes import editing, take_over
+from graphedit.edits.nodes import editing
+from graphedit.edits.replace import Replacement
 from graphedit.errors import EditError
-from graphedit.ops import facts, schemas
+from graphedit.ops import schemas
 from graphedit.storage import arrays
 from graphedit.storage.arrays import Array
 
@@ -35,6 +36,7 @@ class _Product:
     # The axis that is summed over: -1 if the weights are on the right, -2 if on the left.
     axis: int
     rank: int | None
+    weight_rank: int
     transposes_data: bool = False
     bias: Array | None = None
     addend: Tensor | None = None
@@ -51,10 +53,10 @@ def to_conv(node: Node, *, adapt: bool = True) -> Node:
     >>> ge.example().node("MatMul_3").to_conv().inputs[0].shape
     ('batch', 16, 1, 'length')
     """
-    with editing(node, "to_conv"):
+    with editing(node, "to_conv"), Replacement(node) as replacement:
         product = _read(node)
         builder = _Builder(node, product)
-        flatten = product.data._producer
+        flatten = product.data.producer
         if not adapt:
             if product.addend is not None:
                 raise _refusal(
@@ -63,16 +65,22 @@ def to_conv(node: Node, *, adapt: bool = True) -> Node:
             result = builder.convolve(product.data)
         elif (image := _flattened_image(product)) is not None:
             result = builder.emit(
-                "Squeeze", builder.convolve(image, inference.fact(image).dims), axes=[2, 3]
+                "Squeeze", builder.convolve(image, image.proved_shape), axes=[2, 3]
             )
         else:
             result = (
                 builder.any_rank() if product.rank is None else builder.known_rank(product.rank)
             )
-        take_over(node, [builder.add_addend(result)], successor=builder.conv)
+        replacement.finish([builder.add_addend(result)], successor=builder.conv)
         if adapt and scopes.is_op(flatten, "Flatten", "Reshape"):
             wiring.drop_if_dead([flatten], upstream=True)
     return builder.conv
+
+
+def _numbers(sizes: Sequence[object] | None) -> list[int] | None:
+    """The sizes, if all are known numbers."""
+    numbers = [size for size in sizes or () if isinstance(size, int)]
+    return numbers if sizes is not None and len(numbers) == len(sizes) else None
 
 
 def _refusal(node: Node, reason: str) -> EditError:
@@ -82,17 +90,17 @@ def _refusal(node: Node, reason: str) -> EditError:
 def _read(node: Node) -> _Product:
     if not scopes.is_op(node, "MatMul", "Gemm") or build.violation(node):
         raise _refusal(node, "only a valid MatMul or Gemm can. Narrow the selection")
-    left, right = scopes.present(node._inputs[:2])
-    on_right = constants.is_constant(right)
+    left, right = scopes.present(node.inputs[:2])
+    on_right = right.is_constant
     data, source = (left, right) if on_right else (right, left)
-    if not constants.is_constant(source):
+    if not source.is_constant:
         raise _refusal(
             node,
-            f"neither {left._name!r} nor {right._name!r} is a constant, and a Conv needs constant "
+            f"neither {left.name!r} nor {right.name!r} is a constant, and a Conv needs constant "
             "weights. If they follow from constants, apply passes.fold_constants first",
         )
-    weights = constants.value(source)
-    conv = schemas.require("Conv", scopes.opsets(node._graph)[""], "")
+    weights = source.value
+    conv = schemas.require("Conv", node.graph.opset, "")
     if conv and arrays.elem_type(weights.dtype) not in conv.allowed_elems("T"):
         raise _refusal(
             node, f"a Conv cannot compute in {weights.dtype}. Cast to a float type first"
@@ -107,16 +115,13 @@ def _read(node: Node) -> _Product:
         )
     matrix = weights.reshape(1, -1) if weights.ndim == 1 else weights.reshape(weights.shape[-2:])
     matrix = matrix.T if on_right and weights.ndim > 1 else matrix
-    dims = inference.fact(data).dims
-    product = _Product(
-        data, source, matrix, -1 if on_right else -2, None if dims is None else len(dims)
-    )
-    if node._op_type == "Gemm":
+    dims = data.proved_shape
+    rank = None if dims is None else len(dims)
+    product = _Product(data, source, matrix, -1 if on_right else -2, rank, weights.ndim)
+    if node.op_type == "Gemm":
         _read_gemm(node, product)
     elif product.rank == 0 or (product.rank is None and weights.ndim > 2):
-        raise _refusal(
-            node, f"the rank of {data._name!r} must be known and above 0. Use set_type()"
-        )
+        raise _refusal(node, f"the rank of {data.name!r} must be known and above 0. Use set_type()")
     return product
 
 
@@ -130,12 +135,12 @@ def _read_gemm(node: Node, product: _Product) -> None:
     matrix = product.matrix.T if flips_weights else product.matrix
     product.matrix, product.rank = _scaled(matrix, constants.attribute(node, "alpha")), 2
     addend, beta = (
-        node._inputs[2] if len(node._inputs) > 2 else None,
+        node.inputs[2] if len(node.inputs) > 2 else None,
         constants.attribute(node, "beta"),
     )
     if addend is None or not beta:
         return
-    value = np.atleast_2d(constants.value(addend)) if constants.is_constant(addend) else None
+    value = np.atleast_2d(addend.value) if addend.is_constant else None
     if value is not None and value.size == value.shape[product.axis]:
         product.bias = np.broadcast_to(_scaled(value, beta).reshape(-1), matrix.shape[:1])
     else:
@@ -144,13 +149,13 @@ def _read_gemm(node: Node, product: _Product) -> None:
 
 def _flattened_image(product: _Product) -> Tensor | None:
     """The `[N,C,H,W]` tensor whose rows the data is."""
-    flatten = product.data._producer
+    flatten = product.data.producer
     is_plain = product.rank == 2 and product.axis == -1 and not product.transposes_data
     if flatten is None or not is_plain or not scopes.is_op(flatten, "Flatten", "Reshape"):
         return None
-    image, is_matrix = flatten._inputs[0], len(inference.fact(product.source).dims or ()) == 2
-    dims = inference.fact(image).dims if image and is_matrix else None
-    sizes = facts.integers(dims[1:]) if dims and len(dims) == 4 else None
+    image, is_matrix = flatten.inputs[0], product.weight_rank == 2
+    dims = image.proved_shape if image and is_matrix else None
+    sizes = _numbers(dims[1:]) if dims and len(dims) == 4 else None
     return image if sizes and math.prod(sizes) == product.matrix.shape[1] else None
 
 
@@ -158,14 +163,13 @@ class _Builder:
     conv: Node
 
     def __init__(self, node: Node, product: _Product) -> None:
-        self.node, self.product, self.scope = node, product, node._graph
-        self.base = node._name or node._op_type
+        self.node, self.product, self.scope = node, product, node.graph
         self.outputs, self.inputs = product.matrix.shape
-        self.weight_rank = len(inference.fact(product.source).dims or ())
+        self.weight_rank = product.weight_rank
 
     def emit(self, op_type: str, *inputs: object, **attrs: Any) -> Tensor:
         stage = "out" if hasattr(self, "conv") else "in"
-        return build.emit(self.scope, f"{self.base}/{stage}_{op_type}", op_type, *inputs, **attrs)
+        return build.emit(self.scope, f"{stage}_{op_type}", op_type, *inputs, **attrs)
 
     def part(self, vector: Tensor, start: int, end: int) -> Tensor:
         return self.emit("Slice", vector, starts=[start], ends=[end])
@@ -173,25 +177,24 @@ class _Builder:
     def transpose(self, tensor: Tensor, perm: list[int]) -> Tensor:
         return tensor if perm == sorted(perm) else self.emit("Transpose", tensor, perm=perm)
 
-    def convolve(self, image: Tensor, dims: facts.Shape | None = None) -> Tensor:
+    def convolve(self, image: Tensor, dims: Sequence[object] | None = None) -> Tensor:
         """With `dims`, the kernel covers an image of that shape."""
-        sizes = facts.integers(dims and dims[1:]) or [self.inputs, 1, 1]
+        sizes = _numbers(dims and dims[1:]) or [self.inputs, 1, 1]
         kernel = self._kernel(self.product.matrix.reshape(self.outputs, *sizes))
         inputs = [image, kernel, self.product.bias]
-        hint = f"{self.base}/Conv"
-        self.conv = build.make(self.scope, "Conv", inputs, {"kernel_shape": sizes[1:]}, hint=hint)
+        self.conv = build.make(self.scope, "Conv", inputs, {"kernel_shape": sizes[1:]})
         return build.only_output(self.conv)
 
     def _kernel(self, array: Array) -> Tensor:
         """Nodes that shared their weights come to share a kernel."""
         source = self.product.source
-        name = f"{source._name}_kernel"
+        name = f"{source.name}_kernel"
         earlier = scopes.visible(self.scope, name)
-        if earlier is not None and constants.is_constant(earlier):
-            value = constants.value(earlier)
+        if earlier is not None and earlier.is_constant:
+            value = earlier.value
             if value.dtype == array.dtype and np.array_equal(value, array):
                 return earlier
-        return build.new_constant(source._graph, array, name)
+        return build.new_constant(source.graph, array, name)
 
     def known_rank(self, rank: int) -> Tensor:
         product = self.product
@@ -219,7 +222,7 @@ class _Builder:
     def _folded(self, data: Tensor) -> Tensor:
         """For `[B,C,...]` of rank 5 or more: the last axes are convolved as one."""
         result = self.convolve(self.emit("Reshape", data, shape=[0, 0, 0, -1]))
-        tail = facts.integers((inference.fact(data).dims or (None,) * 5)[3:])
+        tail = _numbers((data.proved_shape or (None,) * 5)[3:])
         if tail is not None:
             return self.emit("Reshape", result, shape=[0, 0, 0, *tail])
         sizes = self.part(self.emit("Shape", data), 3, _END)
@@ -246,6 +249,6 @@ class _Builder:
         if addend is None:
             return result
         beta = constants.attribute(self.node, "beta")
-        if beta != 1 and constants.is_constant(addend):
-            return self.emit("Add", result, _scaled(constants.value(addend), beta))
+        if beta != 1 and addend.is_constant:
+            return self.emit("Add", result, _scaled(addend.value, beta))
         return self.emit("Add", result, addend if beta == 1 else self.emit("Mul", addend, beta))

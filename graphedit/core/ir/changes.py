@@ -47,10 +47,11 @@ def before_node_changes(node: Node) -> None:
     changes = doc.changes
     changes.unchecked_nodes[node] = None
     pending = changes.pending
-    recipe = None if node._bodies else (node, node._proto, node._inputs, node._outputs)
+    inputs = None
     for tensor in node._outputs:
         if tensor is not None and tensor not in pending:
-            pending[tensor] = recipe
+            inputs = inputs or tuple(node._inputs)  # A wide node's change in place.
+            pending[tensor] = None if node._bodies else (node, node._proto, inputs, node._outputs)
     if node._bodies:
         for body in scopes.bodies(node):
             for port in body._inputs:
@@ -83,7 +84,7 @@ def before_tensor_changes(tensor: Tensor) -> None:
     if tensor in changes.pending:
         return
     if node is not None and not node._bodies:
-        changes.pending[tensor] = node, node._proto, node._inputs, node._outputs
+        changes.pending[tensor] = node, node._proto, tuple(node._inputs), node._outputs
     elif tensor._types is not None or tensor._uses or tensor._exports:
         changes.pending[tensor] = tensor._weight if tensor._input is None else None
 

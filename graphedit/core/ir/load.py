@@ -13,6 +13,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, ValueInf
 from graphedit import limits
 from graphedit.core.ir import order, scopes
 from graphedit.core.ir.names import Namespace
+from graphedit.core.ir.slots import Ports
 from graphedit.core.ir.state import Declaration, Document, Port, add_use, blank_tensor, start_scope
 from graphedit.storage import wire
 from graphedit.storage.arrays import AnyTensorProto, Weight, dense_part
@@ -149,7 +150,7 @@ class _Loader:
             tensor = self.resolve(info.name)
             outputs.append(Port(tensor, Declaration(info, tensor._serial)))
             tensor._exports += ((scope, outputs[-1]),)
-        scope._inputs, scope._outputs = tuple(inputs), tuple(outputs)
+        scope._inputs, scope._outputs = Ports(scope, inputs), Ports(scope, outputs)
         for info in proto.value_info:
             described = self.lookup(info.name)
             scope._loaded_infos.append((described, info))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from onnx import FunctionProto
@@ -12,13 +13,14 @@ from graphedit.storage.wire import text
 
 if TYPE_CHECKING:
     from graphedit.core.ir.names import Index
-    from graphedit.core.ir.state import Document
+    from graphedit.core.ir.state import Document, Port
     from graphedit.graph import Graph
     from graphedit.node import Node
     from graphedit.tensor import Tensor
 
 Handle = TypeVar("Handle", "Node", "Tensor")
 ASSUMPTIONS_KEY = "graphedit.assume"
+_KEY = attrgetter("_key")
 
 
 def present(slots: Iterable[Tensor | None]) -> list[Tensor]:
@@ -120,11 +122,18 @@ def position(node: Node) -> list[int]:
     return [*position(owner), bodies(owner).index(node._graph), node._key]
 
 
+def in_order(nodes: Iterable[Node]) -> list[Node]:
+    """Nodes of one model, sorted by position."""
+    found = list(nodes)
+    if len(found) > 1:
+        found.sort(key=position if found[0]._graph._doc.has_bodies else _KEY)
+    return found
+
+
 def readers(tensor: Tensor) -> list[Node]:
     """The nodes that name the tensor, in order, less those of bodies not attached yet."""
     scope = tensor._graph
-    found = [node for node in tensor._uses if node._graph is scope or lift(node, scope)]
-    return sorted(found, key=position) if len(found) > 1 else found
+    return in_order([node for node in tensor._uses if node._graph is scope or lift(node, scope)])
 
 
 def dependents(tensor: Tensor) -> list[Node]:
@@ -138,7 +147,9 @@ def is_used(tensor: Tensor) -> bool:
     scope = tensor._graph
     if tensor._exports or scope._mentions.get(tensor._first_name) is tensor:
         return True
-    return bool(tensor._uses) and any(n._graph is scope or lift(n, scope) for n in tensor._uses)
+    if not scope._doc.has_bodies:
+        return bool(tensor._uses)
+    return any(node._graph is scope or lift(node, scope) for node in tensor._uses)
 
 
 def is_missing(tensor: Tensor) -> bool:
@@ -147,6 +158,14 @@ def is_missing(tensor: Tensor) -> bool:
 
 def is_output(tensor: Tensor) -> bool:
     return bool(tensor._exports)
+
+
+def exports(tensor: Tensor) -> dict[Graph, list[Port]]:
+    """The output ports that hold the tensor, by scope."""
+    found: dict[Graph, list[Port]] = {}
+    for scope, port in tensor._exports:
+        found.setdefault(scope, []).append(port)
+    return found
 
 
 def domain_of(node: Node) -> str:
@@ -286,9 +305,15 @@ def rivals(scope: Graph, name: str) -> list[Tensor]:
     ]
 
 
+def has_node_named(scope: Graph, name: str) -> bool:
+    index = scope._names.nodes
+    return name in index.first and any(node._graph is scope for node in index.holders(name))
+
+
 def fresh_tensor_name(scope: Graph, base: str) -> str:
+    index = scope._names.tensors
     # Numbering from the journal's position needs no counter, and so undo has none to restore.
-    return scope._names.tensors.fresh(base, scope._doc.journal.position)
+    return index.fresh(base, scope._doc.journal.position) if base in index.first else base
 
 
 def fresh_node_name(scope: Graph, base: str) -> str:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from graphedit.core.ir.changes import Changes
 from graphedit.core.ir.journal import Journal
+from graphedit.core.ir.slots import Ports, WideInputs
 from graphedit.errors import EditError
 from graphedit.storage.arrays import Weight
 from graphedit.storage.skeleton import Skeleton
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
     from graphedit.core.ir.names import Namespace
+    from graphedit.core.mutate.site import Site
     from graphedit.graph import Graph
     from graphedit.node import Node
     from graphedit.ops.facts import Basis, Fact, Outcome
@@ -68,6 +70,7 @@ class Document:
 
         self.editing = 0
         self.focus: Graph | None = None
+        self.site: Site | None = None
         self.orphans: list[Tensor] = []
 
         self.changes = Changes()
@@ -108,8 +111,8 @@ class ScopeState:
     _ring: Node
     _count: int
     _tangled: bool
-    _inputs: tuple[Port, ...]
-    _outputs: tuple[Port, ...]
+    _inputs: Ports
+    _outputs: Ports
     # Initializers, inputs and missing tensors: those that no node makes.
     _roots: dict[Tensor, None]
     # The place of each loaded initializer in its list, which need not be that of the inputs.
@@ -143,7 +146,7 @@ class NodeState:
     # Gives the operator and attributes. Its names are out of date if `_stale`.
     _proto: NodeProto
     _stale: bool
-    _inputs: Slots
+    _inputs: Slots | WideInputs
     _outputs: Slots
     _bodies: Bodies | None
     _prev: Node
@@ -185,14 +188,15 @@ class TensorState:
     _basis: Basis
 
 
-def blank_tensor(scope: Graph, name: str) -> Tensor:
+def blank_tensor(scope: Graph, name: str, producer: Node | None = None) -> Tensor:
     tensor = object.__new__(scope._tensor_type)
     doc = scope._doc
     tensor._graph = scope
     tensor._name = tensor._first_name = name
     tensor._serial = doc.serials = doc.serials + 1
     tensor._alive = True
-    tensor._producer = tensor._weight = tensor._input = tensor._info = tensor._types = None
+    tensor._producer = producer
+    tensor._weight = tensor._input = tensor._info = tensor._types = None
     tensor._uses = tensor._exports = ()
     return tensor
 
@@ -202,6 +206,8 @@ def add_use(tensor: Tensor, node: Node) -> None:
     uses = tensor._uses
     if isinstance(uses, dict):
         uses[node] = None
+    elif not uses:
+        tensor._uses = (node,)
     elif node not in uses:
         tensor._uses = (*uses, node) if len(uses) < 8 else dict.fromkeys((*uses, node))
 
@@ -237,7 +243,7 @@ def start_scope(
     ring = scope._ring = object.__new__(scope._node_type)
     ring._prev = ring._next = ring
     ring._key, ring._graph, ring._name, ring._op_type = 0, scope, "", ""
-    scope._inputs = scope._outputs = ()
+    scope._inputs, scope._outputs = Ports(scope), Ports(scope)
     scope._roots, scope._loaded_infos, scope._cache = {}, [], {}
     scope._mentions, scope._annotated, scope._weight_order = {}, {}, {}
     doc.has_bodies |= outer is not None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -12,8 +13,8 @@ from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 from graphedit.core.infer import control_flow, inference
 from graphedit.core.ir import attributes, constants, order, scopes
 from graphedit.core.ir.load import bodies_in
-from graphedit.core.ir.state import NodeState, ScopeState, TensorState, blank_node
-from graphedit.core.mutate import graft, header, primitives, wiring
+from graphedit.core.ir.state import NodeState, ScopeState, TensorState, blank_node, blank_tensor
+from graphedit.core.mutate import graft, header, primitives, site, wiring
 from graphedit.errors import EditError
 from graphedit.ops import schemas
 from graphedit.ops.schemas import Schema
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 
 _REFERENCES = (TensorState, NodeState, str)
+_INTEGERS = (int, np.integer)
 
 
 def only_output(node: Node) -> Tensor:
@@ -41,14 +43,15 @@ def only_output(node: Node) -> Tensor:
 
 def as_tensor(scope: Graph, given: object) -> Tensor:
     """A tensor of this model, from a handle, a name or a node with one output."""
-    if isinstance(given, str):
+    if isinstance(given, scope._tensor_type):
+        tensor = given
+    elif isinstance(given, str):
         return scopes.find(scope, scope._names.tensors, given, "tensor")
-    if isinstance(given, NodeState):
-        given = only_output(cast("Node", given))
-    if not isinstance(given, TensorState):
+    elif isinstance(given, scope._node_type):
+        tensor = only_output(given)
+    else:
         raise EditError(f"{given!r:.80} is not a tensor. Give a Tensor, its name or its Node.")
-    tensor = scopes.live_tensor(cast("Tensor", given))
-    if tensor._graph._doc is not scope._doc:
+    if not tensor._alive or tensor._graph._doc is not scope._doc:
         wiring.require_visible(tensor, scope)
     return tensor
 
@@ -68,13 +71,18 @@ def new_constant(scope: Graph, array: arrays.Array, base: str) -> Tensor:
     return graft.add_constant(scope, arrays.to_weight(array), scopes.fresh_tensor_name(scope, base))
 
 
+def loose_constant(scope: Graph, array: arrays.Array, base: str) -> Tensor:
+    """A constant that has no reader yet to be named after."""
+    return graft.add_constant(scope, arrays.to_weight(array), site.constant_name(scope, base))
+
+
 def in_place_of(old: Tensor, given: object) -> Tensor:
     """A tensor, or a new constant whose numbers take the type of `old`."""
-    if is_reference(given):
+    if isinstance(given, _REFERENCES):
         return as_tensor(old._graph, given)
     dtype = arrays.numpy_dtype(inference.fact(old).elem)
     array = constants.from_python(given, dtype, f"tensor {old._name!r}")
-    return new_constant(old._graph, array, f"{old._name}_value")
+    return loose_constant(old._graph, array, f"{old._name}_value")
 
 
 def home_scope(scope: Graph) -> Graph:
@@ -92,59 +100,68 @@ def _innermost(scope: Graph, inputs: Sequence[object], attrs: Mapping[str, Any])
     return scope
 
 
-def _number_type(schema: Schema | None, inputs: Sequence[object], index: int) -> int | Tensor:
+def _number_type(
+    schema: Schema | None, inputs: Sequence[object], index: int, item: Any
+) -> int | Tensor:
     """The element type for Python numbers at this input, or an untyped tensor to follow."""
     kind = schema.type_of_input(index) if schema else ""
     allowed = schema.allowed_elems(kind) if schema else []
     if len(allowed) == 1:
         return allowed[0]
-    peers = [given for i, given in enumerate(inputs) if schema and schema.type_of_input(i) == kind]
-    tensors = [cast("Tensor", peer) for peer in peers if isinstance(peer, TensorState)]
-    elems = [inference.fact(tensor).elem for tensor in tensors]
-    elems += [arrays.elem_type(p.dtype) for p in peers if isinstance(p, np.ndarray)]
-    if any(elems) or tensors:
-        return next((elem for elem in elems if elem), None) or tensors[0]
-    is_fractional = any(
-        np.asarray(p).dtype.kind == "f" for p in peers or [inputs[index]] if p is not None
-    )
-    first = inputs[0]
+    peers, untyped = [], None
+    for i, peer in enumerate(chain(islice(inputs, index), [item], islice(inputs, index + 1, None))):
+        if schema is None or schema.type_of_input(i) != kind:
+            continue
+        if not isinstance(peer, TensorState):
+            peers.append(peer)
+        elif elem := inference.fact(cast("Tensor", peer)).elem:
+            return elem
+        else:
+            untyped = untyped or cast("Tensor", peer)
+    elems = [arrays.elem_type(p.dtype) for p in peers if isinstance(p, np.ndarray)]
+    if found := next(filter(None, elems), untyped):
+        return found
+    is_fractional = any(np.asarray(p).dtype.kind == "f" for p in peers or [item] if p is not None)
+    first = inputs[0] if index else item
     lead = inference.fact(cast("Tensor", first)).elem if isinstance(first, TensorState) else 0
     if arrays.is_float(arrays.numpy_dtype(lead)) and (
         lead in allowed or (is_fractional and not schema)
     ):
         return lead
-    if np.asarray(inputs[index]).dtype.kind == "b" and TensorProto.BOOL in (
-        allowed or [TensorProto.BOOL]
-    ):
+    if np.asarray(item).dtype.kind == "b" and TensorProto.BOOL in (allowed or [TensorProto.BOOL]):
         return TensorProto.BOOL
     liked = [TensorProto.INT64, TensorProto.INT32, TensorProto.FLOAT]
-    is_fractional = is_fractional and np.size(cast("Any", inputs[index])) > 0
+    is_fractional = is_fractional and np.size(item) > 0
     liked = liked[::-1] if is_fractional else liked
     return next((elem for elem in liked if elem in allowed), allowed[0] if allowed else liked[0])
 
 
-def resolve_inputs(
-    scope: Graph, schema: Schema | None, inputs: Sequence[object], base: str
-) -> Slots:
+def constant_input(
+    scope: Graph, schema: Schema | None, inputs: Sequence[object], index: int, item: Any, base: str
+) -> Tensor:
+    """A new constant for an array or numbers, to be input `index` beside the other `inputs`."""
+    role = schema.inputs[min(index, len(schema.inputs) - 1)] if schema and schema.inputs else index
+    purpose = f"input {role} of {base}"
+    array = constants.from_python(item, None, purpose)
+    wanted = 0 if constants.has_own_dtype(item) else _number_type(schema, inputs, index, item)
+    if isinstance(wanted, int) and wanted:
+        array = constants.from_python(item, arrays.numpy_dtype(wanted), purpose)
+    tensor = new_constant(scope, array, f"{base}_{role}")
+    if not isinstance(wanted, int) and scopes.opsets(scope).get("", 0) >= 15:
+        tensor = only_output(make(scope, "CastLike", [tensor, wanted], {}))
+    return tensor
+
+
+def _resolved(scope: Graph, schema: Schema | None, inputs: Sequence[Any], base: str) -> Slots:
     """Tensors for all inputs, with new constants for the arrays and numbers."""
     given = [as_tensor(scope, item) if is_reference(item) else item for item in inputs]
-    slots: list[Tensor | None] = []
+    slots = list(given)
     for index, item in enumerate(given):
-        if item is None or isinstance(item, TensorState):
-            slots.append(cast("Tensor | None", item))
-            continue
-        role = (
-            schema.inputs[min(index, len(schema.inputs) - 1)] if schema and schema.inputs else index
-        )
-        purpose = f"input {role} of {base}"
-        array = constants.from_python(item, None, purpose)
-        wanted = 0 if constants.has_own_dtype(item) else _number_type(schema, given, index)
-        if isinstance(wanted, int) and wanted:
-            array = constants.from_python(item, arrays.numpy_dtype(wanted), purpose)
-        tensor = new_constant(scope, array, f"{base}_{role}")
-        if not isinstance(wanted, int) and scopes.opsets(scope).get("", 0) >= 15:
-            tensor = only_output(make(scope, "CastLike", [tensor, wanted], {}))
-        slots.append(tensor)
+        if item is not None and not isinstance(item, TensorState):
+            slots[index] = constant_input(scope, schema, given, index, item, base)
+    for tensor in scopes.present(slots):
+        if tensor._graph is not scope:
+            wiring.require_visible(tensor, scope)
     return tuple(slots)
 
 
@@ -216,22 +233,15 @@ def _as_body(scope: Graph, given: Graph | GraphProto) -> Graph:
     return body
 
 
-def _output_count(
-    node: Node, schema: Schema | None, proto: NodeProto, bodies: Bodies
-) -> int | None:
-    if (function := scopes.callee(node)) is not None:
-        return len(function._outputs)
+def _output_count(node: Node, schema: Schema | None, bodies: Bodies) -> int | None:
     if schema is None:
-        return 1
-    attrs = {attribute.name: attribute for attribute in proto.attribute}
-    if (
-        schema.name == "BatchNormalization"
-        and "training_mode" in attrs
-        and attrs["training_mode"].i
-    ):
-        return 3
+        function = scopes.callee(node)
+        return 1 if function is None else len(function._outputs)
+    if not schema.has_variadic_outputs and schema.name != "BatchNormalization":
+        return schema.min_output or 1
+    attrs = {attribute.name: attribute for attribute in node._proto.attribute}
     if not schema.has_variadic_outputs:
-        return max(schema.min_output, 1)
+        return 3 if "training_mode" in attrs and attrs["training_mode"].i else 1
     if bodies:
         return len(next(iter(bodies.values()))[0]._outputs) - (schema.name == "Loop")
     if "num_outputs" in attrs or "split" in attrs:
@@ -250,7 +260,7 @@ def _bare(op_type: str, domain: str) -> NodeProto:
 def make(
     scope: Graph,
     op_type: str,
-    inputs: Sequence[object],
+    inputs: Sequence[Any],
     attrs: Mapping[str, Any],
     *,
     name: str | None = None,
@@ -263,71 +273,87 @@ def make(
     """Add a node. It is called `name`, or else something free that is like `hint`."""
     if not isinstance(op_type, str) or not op_type or not isinstance(domain, str):
         raise EditError(f"{op_type!r} is not an operator's name. Give one such as 'Relu'.")
-    domain = scopes.plain_domain(domain)
-    inputs = [as_tensor(scope, given) if is_reference(given) else given for given in inputs]
-    attrs = {key: value for key, value in attrs.items() if value is not None}
-    if scope._doc.has_bodies:
-        scope = _innermost(scope, [*inputs, *attrs.values()], attrs)
+    doc, domain = scope._doc, domain and scopes.plain_domain(domain)
+    given = list(inputs)
+    # Mostly all inputs are tensors of the scope, and need no looking up, converting or reaching.
+    is_direct = _are_tensors_of(scope, given)
+    if not is_direct:
+        given = [as_tensor(scope, item) if is_reference(item) else item for item in given]
+    settings = {key: value for key, value in attrs.items() if value is not None} if attrs else {}
+    if doc.has_bodies and (settings or not is_direct):
+        scope, is_direct = _innermost(scope, [*given, *settings.values()], settings), False
     version = header.import_domain(scope, domain, version)
-    is_call = (domain, op_type, "") in scopes.functions(scope)
+    is_call = doc.functions and (domain, op_type, "") in scopes.functions(scope)
     schema = None if is_call else schemas.require(op_type, version, domain)
-    if schema is not None and (attrs or len(inputs) > schema.max_input):
-        inputs, attrs = fit_to_opset(scope, schema, inputs, attrs)
-    while inputs and inputs[-1] is None and op_type != "Loop":
-        inputs.pop()
-    is_even_split = schema and "num_outputs" in schema.attributes and len(inputs) == 1
+    if schema is not None and (settings or len(given) > schema.max_input):
+        (given, settings), is_direct = fit_to_opset(scope, schema, given, settings), False
+    while given and given[-1] is None and op_type != "Loop":
+        given.pop()
+    is_even_split = schema and "num_outputs" in schema.attributes and len(given) == 1
     if is_even_split and (count := outputs or least_outputs):
-        attrs.setdefault("num_outputs", len(count) if isinstance(count, Sequence) else count)
+        settings.setdefault("num_outputs", len(count) if isinstance(count, Sequence) else count)
 
     if name is None:
-        name = scopes.fresh_node_name(scope, hint or op_type)
+        name = site.node_name(scope, hint or op_type)
     else:
         wiring.require_free_node_name(scope, name)
     bodies: Bodies = {}
     proto = _bare(op_type, domain)
-    if attrs:
-        proto = with_attributes(scope, wire.clone(proto), schema, attrs, bodies)
+    if settings:
+        proto = with_attributes(scope, wire.clone(proto), schema, settings, bodies)
     node = blank_node(scope, proto, name, op_type)
-    node._inputs = resolve_inputs(scope, schema, inputs, name or op_type)
-    for tensor in scopes.present(node._inputs):
-        if tensor._graph is not scope:
-            wiring.require_visible(tensor, scope)
+    slots = tuple(given) if is_direct else _resolved(scope, schema, given, name or op_type)
+    node._inputs = slots
     if outputs is None:
-        outputs = max(_output_count(node, schema, proto, bodies) or 0, least_outputs)
+        outputs = max(_output_count(node, schema, bodies) or 0, least_outputs)
         if not outputs:
-            problem = schema and schema.violation(node._inputs, schema.min_output, proto.attribute)
+            problem = schema and schema.violation(slots, schema.min_output, proto.attribute)
             raise EditError(
                 f"{op_type} {problem or 'can have any number of outputs. Pass outputs=n.'}"
             )
     node._outputs = _new_outputs(node, outputs)
-    primitives.add_node(node)
-    for tensor in scopes.present(node._inputs):
-        if tensor._graph is not scope:
+    primitives.add_node(node, site.predecessor(scope, slots))
+    for tensor in () if is_direct else slots:
+        if tensor is not None and tensor._graph is not scope:
             wiring.reach(tensor, node)
     if bodies:
-        graft.attach(node, proto, bodies)
-        # A body that has no outputs yet may still be filled in.
-        if all(b._outputs for b in scopes.bodies(node)) and (problem := control_flow.misfit(node)):
-            raise EditError(f"{scopes.label(node)} does not fit its body: {problem}.")
-    require_valid(node)
+        _attach(node, bodies)
+    held = proto.attribute if settings else ()
+    if schema is None or schema.violation(slots, len(node._outputs), held):
+        require_valid(node)
     return node
+
+
+def _are_tensors_of(scope: Graph, inputs: Sequence[object]) -> bool:
+    for item in inputs:
+        if not isinstance(item, TensorState) or item._graph is not scope or not item._alive:
+            return False
+    return True
+
+
+def _attach(node: Node, bodies: Bodies) -> None:
+    graft.attach(node, node._proto, bodies)
+    # A body that has no outputs yet may still be filled in.
+    if all(b._outputs for b in scopes.bodies(node)) and (problem := control_flow.misfit(node)):
+        raise EditError(f"{scopes.label(node)} does not fit its body: {problem}.")
 
 
 def _new_outputs(node: Node, outputs: int | Sequence[str | None]) -> Slots:
     scope, base = node._graph, f"{node._name or node._op_type}_output"
-    if isinstance(outputs, int | np.integer) and 0 < outputs < 2**20:
-        bases = [base] if outputs == 1 else [f"{base}_{index}" for index in range(outputs)]
-        return tuple(
-            primitives.add_tensor(scope, scopes.fresh_tensor_name(scope, b), node) for b in bases
-        )
+    if isinstance(outputs, _INTEGERS) and 0 < outputs < 2**20:
+        if outputs == 1:
+            return (blank_tensor(scope, scopes.fresh_tensor_name(scope, base), node),)
+        names = [scopes.fresh_tensor_name(scope, f"{base}_{index}") for index in range(outputs)]
+        return tuple([blank_tensor(scope, name, node) for name in names])
     if not isinstance(outputs, list | tuple) or not any(outputs):
         raise EditError(f"{node._op_type} cannot have outputs={outputs!r}. Give a count or names.")
-    made: list[Tensor | None] = []
-    for name in outputs:
-        if name:
-            wiring.require_free_tensor_name(scope, name)
-        made.append(primitives.add_tensor(scope, name, node) if name else None)
-    return tuple(made)
+    seen = set()
+    for name in filter(None, outputs):
+        wiring.require_free_tensor_name(scope, name)
+        if name in seen:
+            raise EditError(f"The name {name!r} is in use, by another output. Choose another.")
+        seen.add(name)
+    return tuple([blank_tensor(scope, name, node) if name else None for name in outputs])
 
 
 def violation(node: Node) -> str | None:
@@ -356,18 +382,6 @@ def require_valid(node: Node, before: str | None = None) -> None:
     """Refuse a violation, unless the node had one `before` the edit."""
     if before is None and (problem := violation(node)):
         raise EditError(problem)
-
-
-def inherit(new: Node, old: Node) -> None:
-    """Give `new` the name, doc string and metadata of `old`, which was removed."""
-    if not any(n._graph is new._graph for n in new._graph._names.nodes.holders(old._name)):
-        primitives.rename_node(new, old._name or new._name)
-    if old._proto.doc_string or old._proto.metadata_props:
-        proto = wire.clone(new._proto)
-        if old._proto.doc_string:
-            wire.set_text(proto, "doc_string", wire.text(old._proto.doc_string))
-        proto.metadata_props.extend(old._proto.metadata_props)
-        primitives.set_attributes(new, proto, new._bodies)
 
 
 def emit(scope: Graph, hint: str, op_type: str, /, *inputs: object, **attrs: Any) -> Tensor:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from graphedit.core.infer import inference
 from graphedit.core.infer.declarations import AUTOMATIC, with_type
+from graphedit.core.ir import scopes
 from graphedit.core.ir.state import Declaration, Port
 from graphedit.core.mutate import primitives
 
@@ -18,15 +19,12 @@ if TYPE_CHECKING:
 
 def restate(tensor: Tensor, change: Callable[[Declaration], Declaration]) -> None:
     """Replace each declaration that the tensor has."""
-    scope = tensor._graph
-
-    def ports(old: tuple[Port, ...]) -> tuple[Port, ...]:
-        return tuple(Port(t, change(d)) if t is tensor else Port(t, d) for t, d in old)
-
-    if tensor._input is not None:
-        primitives.set_ports(scope, inputs=ports(scope._inputs))
-    for holder in dict.fromkeys(holder for holder, _ in tensor._exports):
-        primitives.set_ports(holder, outputs=ports(holder._outputs))
+    if (port := tensor._input) is not None:
+        restated = Port(tensor, change(port.declaration))
+        primitives.swap_ports(tensor._graph._inputs, [(port, restated)])
+    for holder, ports in scopes.exports(tensor).items():
+        pairs = [(port, Port(tensor, change(port.declaration))) for port in ports]
+        primitives.swap_ports(holder._outputs, pairs)
     if tensor._info is not None:
         primitives.set_info(tensor, change(tensor._info))
 

@@ -96,6 +96,7 @@ def drop_orphans(doc: Document) -> None:
         if not tensor._alive or tensor._uses or scopes.is_used(tensor):
             continue
         if constants.is_constant(tensor) or scopes.is_missing(tensor):
-            if tensor._producer is not None:
+            if tensor._producer is None:
+                primitives.remove_tensor(tensor)
+            else:
                 primitives.remove_node(tensor._producer)
-            primitives.remove_tensor(tensor)

@@ -12,8 +12,8 @@ from graphedit import limits
 from graphedit.core.infer import inference
 from graphedit.core.ir import scopes
 from graphedit.core.ir.load import GRAPH_LISTS, bodies_in, ports_of, weights_of
-from graphedit.core.ir.state import Declaration, Port, blank_node, start_scope
-from graphedit.core.mutate import header, primitives, wiring
+from graphedit.core.ir.state import Declaration, Port, blank_node, blank_tensor, start_scope
+from graphedit.core.mutate import header, primitives, site, wiring
 from graphedit.errors import EditError, suggestion
 from graphedit.storage import wire
 from graphedit.storage.arrays import AnyTensorProto, Weight, dense_part
@@ -21,7 +21,7 @@ from graphedit.storage.blobs import blob_of
 from graphedit.storage.wire import text
 
 if TYPE_CHECKING:
-    from graphedit.core.ir.state import Bodies
+    from graphedit.core.ir.state import Bodies, Slots
     from graphedit.graph import Graph
     from graphedit.node import Node
     from graphedit.tensor import Tensor
@@ -76,10 +76,9 @@ def give_value(tensor: Tensor, weight: Weight) -> None:
         primitives.set_weight(tensor, weight)
         return
     scope._doc.blobs += filter(None, [weight.blob])
-    name = scopes.fresh_node_name(scope, "Constant")
+    name = site.node_name(scope, "Constant")
     node = blank_node(scope, constant_node(weight.proto), name, "Constant")
-    primitives.add_node(node)
-    primitives.move_node(node, scope._ring)
+    primitives.add_node(node, scope._ring)
     primitives.set_outputs(node, (tensor,))
 
 
@@ -118,13 +117,28 @@ class Graft:
 
     def node_name(self, name: str) -> str:
         name = name and self.prefix + text(name)
-        taken = any(n._graph is self.scope for n in self.scope._names.nodes.holders(name))
+        taken = scopes.has_node_named(self.scope, name)
         return scopes.fresh_node_name(self.scope, name) if taken else name
 
-    def define(self, name: str, producer: Node | None = None) -> Tensor:
-        tensor = primitives.add_tensor(self.scope, self.tensor_name(name), producer)
-        self.known[text(name)] = tensor
+    def define(self, name: str) -> Tensor:
+        tensor = self.known[text(name)] = primitives.add_tensor(self.scope, self.tensor_name(name))
         return tensor
+
+    def outputs(self, node: Node) -> Slots:
+        """Blank outputs for a blank node. The scope does not know their names until it is added."""
+        made: list[Tensor | None] = []
+        taken: set[str] = set()
+        for name in node._proto.output:
+            if not name:
+                made.append(None)
+                continue
+            free = self.tensor_name(name)
+            while free in taken:
+                free = scopes.fresh_tensor_name(self.scope, f"{free}_{len(made)}")
+            taken.add(free)
+            tensor = self.known[text(name)] = blank_tensor(self.scope, free, node)
+            made.append(tensor)
+        return tuple(made)
 
     def constant(self, proto: AnyTensorProto) -> Tensor:
         name = text(dense_part(proto).name)
@@ -135,11 +149,14 @@ class Graft:
         return tensor
 
     def node(self, proto: NodeProto) -> Node:
-        node = blank_node(self.scope, proto, self.node_name(proto.name), text(proto.op_type))
+        scope, op_type, name = self.scope, text(proto.op_type), self.node_name(proto.name)
+        if not name and scope is scope._doc.focus and scope._doc.site is not None:
+            name = site.node_name(scope, op_type)
+        node = blank_node(scope, proto, name, op_type)
         inputs = tuple(map(self.resolve, proto.input))
         bodies = self.bodies(proto)
-        node._outputs = tuple(self.define(name, node) if name else None for name in proto.output)
-        primitives.add_node(node)
+        node._outputs = self.outputs(node)
+        primitives.add_node(node, site.predecessor(scope, inputs))
         wiring.connect(node, inputs)
         if bodies:
             attach(node, proto, bodies)

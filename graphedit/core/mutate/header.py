@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Container, Iterator, MutableMapping
 from typing import TYPE_CHECKING, Any
 
 from onnx import IR_VERSION, FunctionProto, GraphProto, ModelProto, defs, helper
@@ -83,6 +83,15 @@ def import_domain(scope: Graph, domain: str, version: int | None) -> int:
         if domain not in scopes.opsets(root):
             set_opset(root, domain, version)
     return version
+
+
+def keep_functions(scope: Graph, wanted: Container[Graph]) -> None:
+    """Drop the model's other local functions."""
+    doc = scope._doc
+    if unwanted := [function for function in doc.functions if function not in wanted]:
+        primitives.set_functions(doc, tuple(f for f in doc.functions if f in wanted))
+        for function in unwanted:
+            primitives.place_scope(function, None, alive=False)
 
 
 class Metadata(MutableMapping[str, str]):

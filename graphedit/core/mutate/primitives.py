@@ -6,15 +6,26 @@ records the field's old and new value. Undo calls the setter with the old one.
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from graphedit import limits
 from graphedit.core.ir import changes, order, scopes
+from graphedit.core.ir.slots import WIDE, Ports, WideInputs
 from graphedit.core.ir.state import Declaration, Document, Port, add_use, blank_tensor, drop_use
 from graphedit.errors import EditError
+from graphedit.storage import wire
 
 if TYPE_CHECKING:
-    from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
+    from onnx import (
+        AttributeProto,
+        FunctionProto,
+        GraphProto,
+        ModelProto,
+        NodeProto,
+        ValueInfoProto,
+    )
 
     from graphedit.core.ir.state import Bodies, Slots
     from graphedit.graph import Graph
@@ -23,51 +34,59 @@ if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
 
-def _use(node: Node) -> None:
-    for tensor in node._inputs:
-        if tensor is not None:
-            add_use(tensor, node)
-
-
-def _disuse(node: Node) -> None:
-    for tensor in node._inputs:
-        if tensor is not None:
-            drop_use(tensor, node)
-
-
-def _note_orphans(doc: Document, tensors: Slots) -> None:
+def _note_orphans(doc: Document, tensors: Iterable[Tensor | None]) -> None:
+    """Note those that may be constants which nothing reads any more."""
     for tensor in tensors:
         if tensor is not None and not tensor._uses:
-            doc.orphans.append(tensor)
+            node = tensor._producer
+            if node is None or node._op_type == "Constant":
+                doc.orphans.append(tensor)
 
 
-def put_node(node: Node, after: Node | None) -> None:
-    if after is None:
+def put_node(node: Node, presence: tuple[Node, Slots] | None) -> None:
+    """A node comes and goes with its outputs. `presence` is the node before it, and those."""
+    scope = node._graph
+    doc, names = scope._doc, scope._names
+    if presence is None:
         order.unlink(node)
-        node._graph._doc.nodes -= 1
-        node._graph._names.nodes.discard(node._name, node)
-        _disuse(node)
-        if node._graph._doc.functions:
-            changes.scope_changed(node._graph)
+        doc.nodes -= 1
+        names.nodes.discard(node._name, node)
+        for tensor in node._inputs:
+            if tensor is not None:
+                drop_use(tensor, node)
+        for tensor in node._outputs:
+            if tensor is not None:
+                tensor._alive = False
+                names.tensors.discard(tensor._name, tensor)
+        if doc.functions:
+            changes.scope_changed(scope)
     else:
-        order.link(node, after)
-        node._graph._doc.nodes += 1
-        node._graph._names.nodes.add(node._name, node)
-        _use(node)
+        order.link(node, presence[0])
+        doc.nodes += 1
+        names.nodes.add(node._name, node)
+        for tensor in node._inputs:
+            if tensor is not None:
+                add_use(tensor, node)
+        for tensor in node._outputs:
+            if tensor is not None:
+                tensor._alive = True
+                names.tensors.add(tensor._name, tensor)
+                changes.tensor_added(tensor)
         changes.node_added(node)
 
 
-def add_node(node: Node) -> None:
-    """Put a blank node, with its inputs and outputs filled in, at the end of its scope."""
+def add_node(node: Node, after: Node | None = None) -> None:
+    """Put a blank node, with its inputs and its blank outputs, after another or else last."""
     doc = node._graph._doc
     if doc.nodes >= limits.NODES:
         raise EditError(f"A model cannot be read back with over {limits.NODES:,} nodes. Split it.")
-    doc.journal.do(put_node, node, None, node._graph._ring._prev)
+    doc.journal.do(put_node, node, None, (after or node._graph._ring._prev, node._outputs))
 
 
 def remove_node(node: Node) -> None:
+    """Remove a node and its outputs."""
     doc = node._graph._doc
-    doc.journal.do(put_node, node, node._prev, None)
+    doc.journal.do(put_node, node, (node._prev, node._outputs), None)
     _note_orphans(doc, node._inputs)
 
 
@@ -94,15 +113,58 @@ def rename_node(node: Node, name: str) -> None:
 
 def put_inputs(node: Node, inputs: Slots) -> None:
     changes.before_node_changes(node)
-    _disuse(node)
+    for tensor in node._inputs:
+        if tensor is not None:
+            drop_use(tensor, node)
     node._inputs, node._stale = inputs, True
-    _use(node)
+    for tensor in inputs:
+        if tensor is not None:
+            add_use(tensor, node)
 
 
 def set_inputs(node: Node, inputs: Slots) -> None:
-    doc, old = node._graph._doc, node._inputs
+    doc, old = node._graph._doc, tuple(node._inputs)
     doc.journal.do(put_inputs, node, old, inputs)
     _note_orphans(doc, old)
+
+
+def _widened(node: Node) -> WideInputs:
+    if not isinstance(node._inputs, WideInputs):
+        node._inputs = WideInputs(node._inputs)
+    return node._inputs
+
+
+def _put_wide_input(node: Node, slot: tuple[int, Slots]) -> None:
+    changes.before_node_changes(node)
+    inputs, (index, entry) = _widened(node), slot
+    former = inputs[index : index + 1]
+    inputs.put(index, entry)
+    node._stale = True
+    for tensor in scopes.present(former):
+        if tensor not in inputs.indices:
+            drop_use(tensor, node)
+    for tensor in scopes.present(entry):
+        add_use(tensor, node)
+
+
+def set_input(node: Node, index: int, tensor: Tensor | None) -> None:
+    """Change one input, or add one after the last."""
+    doc, inputs = node._graph._doc, node._inputs
+    if len(inputs) <= WIDE:
+        set_inputs(node, (*inputs[:index], tensor, *inputs[index + 1 :]))
+        return
+    old = tuple(inputs[index : index + 1])
+    doc.journal.do(_put_wide_input, node, (index, old), (index, (tensor,)))
+    _note_orphans(doc, old)
+
+
+def swap_input(node: Node, old: Tensor, new: Tensor) -> None:
+    """Have the node read `new` wherever it reads `old`."""
+    if len(node._inputs) <= WIDE:
+        set_inputs(node, tuple([new if tensor is old else tensor for tensor in node._inputs]))
+        return
+    for index in sorted(_widened(node).indices.get(old, ())):
+        set_input(node, index, new)
 
 
 def _put_outputs(node: Node, outputs: Slots) -> None:
@@ -129,9 +191,13 @@ def _trade_producers(first: Tensor, second: Tensor) -> None:
     changes.before_node_changes(ours)
     changes.before_node_changes(theirs)
     first._producer, second._producer = theirs, ours
-    for node, old, new in ((ours, first, second), (theirs, second, first)):
-        node._outputs = tuple([new if tensor is old else tensor for tensor in node._outputs])
-        node._stale = True
+    ours._outputs = _swapped(ours._outputs, first, second)
+    theirs._outputs = _swapped(theirs._outputs, second, first)
+    ours._stale = theirs._stale = True
+
+
+def _swapped(slots: Slots, old: Tensor, new: Tensor) -> Slots:
+    return (new,) if len(slots) == 1 else tuple([new if t is old else t for t in slots])
 
 
 def trade_producers(first: Tensor, second: Tensor) -> None:
@@ -155,30 +221,34 @@ def set_attributes(node: Node, proto: NodeProto, bodies: Bodies | None) -> None:
     node._graph._doc.journal.do(put_operator, node, old, (proto, bodies or None))
 
 
+def set_attribute_protos(node: Node, attributes: Iterable[AttributeProto]) -> None:
+    """As `set_attributes`, for a node that keeps its bodies."""
+    proto = wire.clone(node._proto, "attribute")
+    proto.attribute.extend(attributes)
+    set_attributes(node, proto, node._bodies)
+
+
 def put_tensor(tensor: Tensor, alive: bool) -> None:
     scope = tensor._graph
     tensor._alive = alive
     if alive:
         scope._names.tensors.add(tensor._name, tensor)
+        scope._roots[tensor] = None
         changes.tensor_added(tensor)
     else:
         scope._names.tensors.discard(tensor._name, tensor)
-    if tensor._producer is None:
-        if alive:
-            scope._roots[tensor] = None
-        else:
-            del scope._roots[tensor]
+        del scope._roots[tensor]
 
 
-def add_tensor(scope: Graph, name: str, producer: Node | None = None) -> Tensor:
-    """A new tensor. Its `producer` is a blank node that is about to be added."""
+def add_tensor(scope: Graph, name: str) -> Tensor:
+    """A new tensor that no node makes."""
     tensor = blank_tensor(scope, name)
-    tensor._producer = producer
     scope._doc.journal.do(put_tensor, tensor, False, True)
     return tensor
 
 
 def remove_tensor(tensor: Tensor) -> None:
+    """Remove a tensor that no node makes."""
     tensor._graph._doc.journal.do(put_tensor, tensor, True, False)
 
 
@@ -219,36 +289,58 @@ def set_info(tensor: Tensor, info: Declaration | None) -> None:
     tensor._graph._doc.journal.do(_put_info, tensor, tensor._info, info)
 
 
-def put_ports(scope: Graph, ports: tuple[tuple[Port, ...], tuple[Port, ...]]) -> None:
-    inputs, outputs = ports
+def put_ports(ports: Ports, entries: Mapping[int, Port | None]) -> None:
+    """Fill or empty some places among a scope's inputs, or among its outputs."""
+    scope = ports.scope
+    leaving = [port for port in map(ports.at, entries) if port is not None]
+    coming = [port for port in entries.values() if port is not None]
     if scope._owner is not None:
         changes.before_node_changes(scope._owner)
     changes.scope_changed(scope)
-    if inputs is not scope._inputs:
-        for port in (*scope._inputs, *inputs):
-            changes.before_tensor_changes(port.tensor)
-        for port in scope._inputs:
+    for port in (*leaving, *coming):
+        changes.before_tensor_changes(port.tensor)
+    ports.put(entries)
+    if ports is scope._inputs:
+        for port in leaving:
             port.tensor._input = None
-        for port in inputs:
+        for port in coming:
             port.tensor._input = port
-    if outputs is not scope._outputs:
-        for port in (*scope._outputs, *outputs):
-            changes.before_tensor_changes(port.tensor)
-        for tensor, _ in scope._outputs:
-            tensor._exports = tuple(entry for entry in tensor._exports if entry[0] is not scope)
-        for port in outputs:
-            port.tensor._exports += ((scope, port),)
-    scope._inputs, scope._outputs = ports
+        return
+    for port in leaving:
+        port.tensor._exports = tuple(e for e in port.tensor._exports if e[1] is not port)
+    for port in coming:
+        port.tensor._exports += ((scope, port),)
+
+
+def _fill_places(ports: Ports, entries: dict[int, Port | None]) -> None:
+    doc, old = ports.scope._doc, {place: ports.at(place) for place in entries}
+    doc.journal.do(put_ports, ports, old, entries)
+    if ports is ports.scope._outputs:
+        _note_orphans(doc, [port.tensor for port in old.values() if port is not None])
+
+
+def add_port(ports: Ports, port: Port) -> None:
+    _fill_places(ports, {ports.new_place(): port})
+
+
+def swap_ports(ports: Ports, pairs: Iterable[tuple[Port, Port | None]]) -> None:
+    """Put the second of each pair in the place of the first. None just removes the first."""
+    _fill_places(ports, {ports.place_of(old): new for old, new in pairs})
 
 
 def set_ports(
-    scope: Graph, inputs: tuple[Port, ...] | None = None, outputs: tuple[Port, ...] | None = None
+    scope: Graph, inputs: Iterable[Port] | None = None, outputs: Iterable[Port] | None = None
 ) -> None:
-    old = scope._inputs, scope._outputs
-    new = old[0] if inputs is None else inputs, old[1] if outputs is None else outputs
-    scope._doc.journal.do(put_ports, scope, old, new)
-    if outputs is not None:
-        _note_orphans(scope._doc, tuple(port.tensor for port in old[1]))
+    """Set all inputs or all outputs. To change a few, `add_port` and `swap_ports` cost less."""
+    for ports, wanted in ((scope._inputs, inputs), (scope._outputs, outputs)):
+        if wanted is not None:
+            entries: dict[int, Port | None] = {}
+            for place, port in zip_longest(ports.places(), wanted):
+                if place is None:
+                    entries[ports.new_place()] = port
+                elif port is not ports.at(place):
+                    entries[place] = port
+            _fill_places(ports, entries)
 
 
 def _put_place(scope: Graph, place: tuple[Graph | None, bool]) -> None:
@@ -301,9 +393,9 @@ def mark_edited(doc: Document) -> None:
     doc.journal.do(_put_nothing, doc, None, None)
 
 
-def nodes_added_since(doc: Document, mark: int) -> list[Node]:
+def nodes_added_since(doc: Document, mark: int) -> set[Node]:
     records = doc.journal.records[mark:]
-    return [node for setter, node, old, _ in records if setter is put_node and old is None]
+    return {node for setter, node, old, _ in records if setter is put_node and old is None}
 
 
 def _put_loaded_infos(scope: Graph, infos: list[tuple[Tensor | None, ValueInfoProto]]) -> None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from onnx import NodeProto
 
 from graphedit.core.ir import order, scopes
-from graphedit.core.ir.state import Port, blank_node
-from graphedit.core.mutate import primitives
+from graphedit.core.ir.state import Port, blank_node, blank_tensor
+from graphedit.core.mutate import primitives, site
 from graphedit.errors import EditError
 
 if TYPE_CHECKING:
@@ -90,6 +90,8 @@ def require_visible(tensor: Tensor, scope: Graph) -> None:
 
 def precede(source: Node, target: Node) -> bool:
     """Put `source` before `target`. False if it depends on `target`."""
+    if source._key < target._key and not source._graph._tangled:
+        return True
     movers = order.must_move(source, target)
     for node in movers or ():
         primitives.move_node(node, target._prev)
@@ -107,13 +109,7 @@ def reach(tensor: Tensor, reader: Node) -> None:
         unshadow(tensor)
         target = scopes.lift(reader, tensor._graph)
     source = tensor._producer
-    if (
-        source is None
-        or target is None
-        or (source._key < target._key and not source._graph._tangled)
-    ):
-        return
-    if not precede(source, target):
+    if source is not None and target is not None and not precede(source, target):
         raise CycleError(
             f"{scopes.label(reader)} cannot read {tensor._name!r}, which depends on its own "
             "result: that would make a cycle. To put nodes after a tensor, use insert()."
@@ -127,23 +123,27 @@ def connect(node: Node, inputs: Slots) -> None:
     primitives.set_inputs(node, inputs)
 
 
+def connect_one(node: Node, index: int, tensor: Tensor) -> None:
+    """Change one input, or add one after the last."""
+    if node not in tensor._uses:
+        reach(tensor, node)
+    primitives.set_input(node, index, tensor)
+
+
 def move_uses(old: Tensor, new: Tensor, readers: Iterable[Node] | None = None) -> None:
     """Have these nodes, or all nodes, read `new` where they read `old`."""
-    nodes = list(old._uses if readers is None else readers)
-    if len(nodes) > 1:
-        nodes.sort(key=scopes.position)
-    for node in nodes:
+    for node in scopes.in_order(old._uses if readers is None else readers):
         reach(new, node)
-        primitives.set_inputs(node, tuple([new if t is old else t for t in node._inputs]))
+        primitives.swap_input(node, old, new)
 
 
 def identity(source: Tensor, scope: Graph) -> Tensor:
     require_visible(source, scope)
     if source._graph is not scope:
         unshadow(source)
-    name = scopes.fresh_node_name(scope, "Identity")
+    name = site.node_name(scope, "Identity")
     node = blank_node(scope, NodeProto(op_type="Identity"), name, "Identity")
-    result = primitives.add_tensor(scope, scopes.fresh_tensor_name(scope, f"{name}_output"), node)
+    result = blank_tensor(scope, scopes.fresh_tensor_name(scope, f"{name}_output"), node)
     node._inputs, node._outputs = (source,), (result,)
     primitives.add_node(node)
     if scope._owner is not None and source._graph is not scope:
@@ -156,12 +156,10 @@ def can_become_output(tensor: Tensor, scope: Graph) -> bool:
     return tensor._graph is scope and tensor._producer is not None and not tensor._exports
 
 
-def move_outputs(old: Tensor, new: Tensor) -> Tensor:
-    """Have `new` be the output that `old` is, by the same name. Returns what now has that name."""
-    result = new
-    for scope in dict.fromkeys(scope for scope, _ in old._exports):
+def move_outputs(old: Tensor, new: Tensor) -> None:
+    """Have `new` be the output that `old` is, by the same name."""
+    for scope, ports in scopes.exports(old).items():
         result = new if can_become_output(new, scope) else identity(new, scope)
-        ports = scope._outputs
         if old._graph is scope:
             if old._input is not None and scope._outer is None:
                 raise EditError(
@@ -173,11 +171,8 @@ def move_outputs(old: Tensor, new: Tensor) -> Tensor:
             primitives.rename_tensor(result, name)
             unshadow(result)
             if old._info is None and old._producer is not None:
-                stated = next(port.declaration for port in ports if port.tensor is old)
-                primitives.set_info(old, stated._replace(quiet=True))
-        moved = (Port(result, port.declaration) if port.tensor is old else port for port in ports)
-        primitives.set_ports(scope, outputs=tuple(moved))
-    return result
+                primitives.set_info(old, ports[0].declaration._replace(quiet=True))
+        primitives.swap_ports(scope._outputs, [(p, Port(result, p.declaration)) for p in ports])
 
 
 def redirect(old: Tensor, new: Tensor) -> None:
@@ -195,9 +190,18 @@ def drop_node(node: Node) -> None:
         for body in scopes.bodies(node):
             drop_scope(body)
     primitives.remove_node(node)
+
+
+def drop_unused(node: Node) -> None:
+    """As `drop_node`, and refuse if an output is in use."""
     for tensor in node._outputs:
-        if tensor is not None:
-            primitives.remove_tensor(tensor)
+        if tensor is not None and scopes.is_used(tensor):
+            users = scopes.labels(scopes.readers(tensor)) or "an output or an annotation"
+            raise EditError(
+                f"{scopes.label(node)} cannot go: {users} would still need {tensor._name!r}. "
+                "Give each output that is in use a source with replace_with()."
+            )
+    drop_node(node)
 
 
 def drop_scope(scope: Graph) -> None:
@@ -210,51 +214,18 @@ def drop_scope(scope: Graph) -> None:
 
 
 def is_dead(node: Node) -> bool:
-    return not any(tensor is not None and scopes.is_used(tensor) for tensor in node._outputs)
+    for tensor in node._outputs:  # noqa: SIM110 (a generator takes twice as long)
+        if tensor is not None and scopes.is_used(tensor):
+            return False
+    return True
 
 
 def drop_if_dead(nodes: Iterable[Node | None], *, upstream: bool = False) -> None:
     """Remove those of the nodes that only the others use; with `upstream`, their suppliers too."""
-    pending = sorted({n for n in nodes if n is not None and n._key >= 0}, key=scopes.position)
+    pending = scopes.in_order({node for node in nodes if node is not None and node._key >= 0})
     while pending:
         node = pending.pop()
         if node._key >= 0 and is_dead(node):
             if upstream:
                 pending += [t._producer for t in scopes.reads(node) if t._producer is not None]
             drop_node(node)
-
-
-def hand_over(old: Tensor, new: Tensor) -> None:
-    """Have the producer of `new`, a tensor just made, produce `old` instead.
-
-    So the handle, name and declarations of `old` live on, and none of its readers is touched.
-    """
-    maker, former = new._producer, old._producer
-    fresh = not new._uses and not new._exports and new._graph is old._graph
-    if maker is None or former is None or not fresh or not precede(maker, former):
-        redirect(old, new)
-        return
-    # The two trade outputs, since the former producer may have to stay for its other ones.
-    primitives.trade_producers(old, new)
-
-
-def substitute(
-    olds: Slots, news: Sequence[Tensor], serial: int, readers: Sequence[list[Node]]
-) -> None:
-    """Put `news` in the place of `olds`, for the `readers` that each had and as outputs.
-
-    Tensors past `serial` were built for this, so they can yield to the old handles.
-    """
-    standing_for: dict[Tensor, Tensor] = {}
-    for old, new, earlier in zip(olds, news, readers, strict=False):
-        new = standing_for.get(new, new)
-        if old is None or old is new:
-            continue
-        earlier = [node for node in earlier if node in old._uses]
-        maker = new._producer
-        if new._serial > serial and len(earlier) == len(old._uses):
-            hand_over(old, new)
-            standing_for[new] = old if maker is not None and old._producer is maker else new
-        else:
-            move_uses(old, new, earlier)
-            move_outputs(old, new)

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from graphedit.errors import RunError
-from graphedit.passes.common import keep_name
+from graphedit.passes.common import replacing
 
 if TYPE_CHECKING:
-    from graphedit import Graph, Node
+    from graphedit import Graph, Node, Tensor
 
 
 # A folded result may be this large, or else no larger than what it is computed from.
@@ -19,15 +19,15 @@ _SMALL_BYTES = 1 << 20
 
 
 def _bytes(tensor: Any) -> int:
-    return (
-        math.prod(tensor.shape) * tensor.dtype.itemsize if tensor.is_static and tensor.dtype else 0
-    )
+    shape = tensor.proved_shape
+    is_static = shape is not None and all(isinstance(size, int) for size in shape)
+    return math.prod(shape) * tensor.dtype.itemsize if is_static and tensor.dtype else 0
 
 
 def _values(node: Node) -> list[Any] | None:
     inputs, outputs = ([t for t in ts if t is not None] for ts in (node.inputs, node.outputs))
-    if node.op_type in ("Shape", "Size") and inputs[0].shape is not None:
-        sizes = inputs[0].shape[node.argument("start", 0) : node.argument("end")]
+    if node.op_type in ("Shape", "Size") and inputs[0].proved_shape is not None:
+        sizes = inputs[0].proved_shape[node.argument("start", 0) : node.argument("end")]
         if all(isinstance(size, int) for size in sizes):
             return [np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)]
     if not inputs or not all(t.is_constant for t in inputs) or node.subgraphs or node.is_random:
@@ -44,26 +44,25 @@ def _values(node: Node) -> list[Any] | None:
     return values if sum(v.nbytes for v in values if v is not None) <= allowed else None
 
 
+def _constant_for(old: Tensor | None, value: Any) -> Tensor | None:
+    if old is None:
+        return None
+    if old.is_output:  # A node must make it, to keep its name.
+        return cast("Tensor", old.graph.op.Constant(value=value))
+    return old.graph.constant(value) if old.consumers else None
+
+
 def _fold(node: Node) -> None:
-    values = _values(node)
-    if values is None:
-        return
-    scope, named = node.graph, []
-    for old, value in zip(node.outputs, values, strict=True):
-        if old is not None and old.is_output:  # A node must make it, to keep its name.
-            old.replace_with(scope.op.Constant(value=value))
-        elif old is not None and old.consumers:
-            named.append((old.name, old.replace_with(value)))
-    node.replace_with()
-    for name, constant in named:
-        keep_name(constant, name)
+    if (values := _values(node)) is not None:
+        with replacing(node) as replacement:
+            replacement.finish(list(map(_constant_for, node.outputs, values)))
 
 
 def _give_ranges_scalars(graph: Graph) -> Graph:
     """Range takes scalars. onnxruntime accepts shape [1] too, but only while it cannot tell."""
     for node in graph.find("Range", where=lambda node: not node.domain):
         for index, bound in enumerate(node.inputs):
-            if bound is not None and bound.shape == (1,):
+            if bound is not None and bound.proved_shape == (1,):
                 scalar = (
                     bound.value.reshape(()) if bound.is_constant else node.graph.op.Squeeze(bound)
                 )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.passes.common import keep_name, require_fusable, require_opset
+from graphedit.passes.common import replacing, require_fusable, require_opset
 from graphedit.rewrite.rules import require, rule
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def _normalized(op: Any, x: Any, epsilon: Any, *, axes: Any) -> Any:
 
 def _parameter(tensor: Tensor, shape: tuple[Any, ...], x: Tensor) -> Any:
     """The scale or the bias, in the shape of the normalized axes."""
-    own = tensor.shape
+    own = tensor.proved_shape
     require(own is not None, f"the shape of {tensor.name} is unknown")
     assert own is not None
     if len(own) == len(shape) and all(
@@ -35,7 +35,7 @@ def _parameter(tensor: Tensor, shape: tuple[Any, ...], x: Tensor) -> Any:
     )
     is_static = all(isinstance(size, int) for size in shape)
     require(
-        fits and is_static and tensor.is_constant and len(own) <= len(x.shape or shape),
+        fits and is_static and tensor.is_constant and len(own) <= len(x.proved_shape or shape),
         f"{tensor.name} does not have the shape of the normalized axes",
     )
     return np.broadcast_to(tensor.value.reshape(tensor.value.shape[-len(shape) :]), shape)
@@ -51,7 +51,7 @@ def layer_norm(
     bias: Any = None,
 ) -> Any:
     require_fusable(x, match)
-    rank = len(x.shape or ())
+    rank = len(x.proved_shape or ())
     trailing = sorted(axis - rank if axis >= 0 else axis for axis in axes or ())
     require(
         trailing and trailing == list(range(-len(trailing), 0)), "the axes are not the last ones"
@@ -60,7 +60,7 @@ def layer_norm(
         epsilon.is_constant and epsilon.value.size == 1 and epsilon.value.ndim <= max(rank, 1)
     )
     require(is_number, "epsilon is not one constant number")
-    shape = x.shape[-len(trailing) :] if x.shape else (None,) * len(trailing)
+    shape = x.proved_shape[-len(trailing) :] if x.proved_shape else (None,) * len(trailing)
     if scale is None:
         require(all(isinstance(size, int) for size in shape), "the normalized sizes are unknown")
         scale = np.ones(np.array(shape), epsilon.dtype)
@@ -91,11 +91,11 @@ def fuse_layer_norm(graph: Graph) -> Graph:
     return graph
 
 
-def _decompose(node: Node) -> None:
+def _spelled_out(node: Node) -> list[Tensor | None]:
     op, (x, scale, *bias) = node.graph.op, node.inputs
-    axis = node.argument("axis")
-    require(axis < 0 or x.shape, f"The rank of {x.name!r} is unknown. State it with set_type().")
-    axes = list(range(axis if axis < 0 else axis - len(x.shape), 0))
+    axis, rank = node.argument("axis"), len(x.proved_shape or ())
+    require(axis < 0 or rank, f"The rank of {x.name!r} is unknown. State it with set_type().")
+    axes = list(range(axis if axis < 0 else axis - rank, 0))
     # The statistics are taken in float32: the squares of 16-bit floats overflow.
     is_narrow = x.dtype is not None and x.dtype.itemsize < 4
     wide = op.Cast(x, to=np.float32) if is_narrow else x
@@ -111,9 +111,12 @@ def _decompose(node: Node) -> None:
             statistic = op.Reciprocal(deviation) if index else mean
         needs_cast = statistic is not None and statistic.dtype != output.dtype
         results.append(op.Cast(statistic, to=output.dtype) if needs_cast else statistic)
-    name = node.outputs[0].name
-    node.replace_with(*results)
-    keep_name(results[0], name)
+    return results
+
+
+def _decompose(node: Node) -> None:
+    with replacing(node) as replacement:
+        replacement.finish(_spelled_out(node))
 
 
 def decompose_layer_norm(graph: Graph) -> Graph:

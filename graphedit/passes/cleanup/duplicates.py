@@ -1,4 +1,4 @@
-"""Removing what is idle or repeated."""
+"""Keeping one of what is repeated."""
 
 from __future__ import annotations
 
@@ -10,28 +10,6 @@ import numpy as np
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
-
-
-def _remove_identity(node: Node) -> None:
-    (source,), (result,) = node.inputs, node.outputs
-    if result.is_output and (
-        source.is_output or not source.producer or source.graph is not node.graph
-    ):
-        return  # It is all that keeps two names apart.
-    node.remove()
-
-
-def remove_identities(graph: Graph) -> Graph:
-    """Remove Identity nodes, but for those that an output needs in order to keep its name."""
-    graph.find("Identity", where=lambda node: not node.domain).each(_remove_identity)
-    return graph
-
-
-def remove_unused(graph: Graph) -> Graph:
-    """Remove the nodes, constants and local functions that no output depends on."""
-    with graph.transaction(label="remove_unused"):
-        graph.cleanup()
-        return graph.remove_unused_functions()
 
 
 def merge_duplicate_nodes(graph: Graph) -> Graph:
@@ -82,7 +60,7 @@ def _merge_constants(scope: Graph, seen: ChainMap[object, Tensor]) -> None:
     for tensor in scope.tensors:
         if not tensor.is_constant or tensor.is_output or not tensor.consumers:
             continue
-        kind = tensor.dtype, tensor.shape
+        kind = tensor.dtype, tensor.proved_shape
         first = seen.setdefault(kind, tensor)
         if first is tensor:  # Alone in its shape so far, so there is no need to read it.
             continue
