@@ -9,7 +9,9 @@ import pytest
 # Files and folders that still use private fields.
 EXEMPT = {
     "reports/history.py",
-    "rewrite",
+    "rewrite/matcher.py",
+    "rewrite/screen.py",
+    "rewrite/worklist.py",
     "transforms/batch.py",
     "transforms/layout.py",
     "transforms/shapes.py",

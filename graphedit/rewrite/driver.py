@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from graphedit.core.ir import order, scopes
+from graphedit.core.ir import order, reading
 from graphedit.core.ir.load import collector_paused
-from graphedit.core.ir.state import NodeState
-from graphedit.core.mutate import primitives
-from graphedit.core.mutate.editing import group
+from graphedit.core.mutate.editing import group, part
 from graphedit.edits.transactions import transaction
 from graphedit.errors import EditError, VerificationError
 from graphedit.rewrite.match import Match
 from graphedit.rewrite.rules import Rule
+from graphedit.rewrite.worklist import Worklist
 from graphedit.verify.pairing import ManyFeeds
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
-    from graphedit.node import Node
-
-# How often rules may rewrite nothing but their own results, in a row.
-MOST_GENERATIONS = 1000
 
 
 def _rules(given: Sequence[Rule | Iterable[Rule]]) -> list[Rule]:
@@ -48,10 +42,10 @@ def matches(graph: Graph, *rules: Rule) -> list[Match]:
     chosen = _rules(rules)
     for node in order.walk(graph):
         for rule in chosen:
-            if node._op_type in rule._op_types:
+            if node.op_type in rule._op_types:
                 match = next((m for m in rule._fits(node) if rule._objection(m) is None), None)
                 if match is not None:  # A symmetric pattern fits once from each of its outputs.
-                    found.setdefault((rule, frozenset(match._outputs)), match)
+                    found.setdefault((rule, frozenset(match.outputs)), match)
     return list(found.values())
 
 
@@ -63,63 +57,11 @@ def rewrite(graph: Graph, *rules: Rule) -> Graph:
     """
     chosen = _rules(rules)
     with group(graph, ", ".join(rule.name for rule in chosen), always=True), collector_paused():
-        worklist = _Worklist(graph, chosen)
+        worklist = Worklist(graph, chosen)
         # The worklist follows what a pattern can see. A `require` can see anything, so look again.
         while worklist.sweep():
             pass
     return graph
-
-
-class _Worklist:
-    def __init__(self, graph: Graph, rules: list[Rule]) -> None:
-        self.graph = graph
-        self.by_op_type: dict[str, list[Rule]] = {}
-        for rule in rules:
-            for op_type in rule._op_types:
-                self.by_op_type.setdefault(op_type, []).append(rule)
-        self.generations: dict[Node, int] = {}
-        self.recent: deque[str] = deque(maxlen=100)
-        self.allowance = 100 * MOST_GENERATIONS + 100 * graph._doc.serials
-
-    def sweep(self) -> bool:
-        """Whether anything was rewritten."""
-        journal = self.graph._doc.journal
-        pending = [
-            node for node in reversed(order.walk(self.graph)) if node._op_type in self.by_op_type
-        ]
-        start = len(journal.records)
-        while pending:
-            node, mark = pending.pop(), len(journal.records)
-            for rule in self.by_op_type[node._op_type] if node._key >= 0 else ():
-                if (match := rule._rewrite_at(node)) is not None:
-                    pending += self._after(match, mark)
-                    break
-        return len(journal.records) > start
-
-    def _after(self, match: Match, mark: int) -> list[Node]:
-        """Count the rewrite, and give the nodes at which it may have made a new match."""
-        generation = 1 + min(self.generations.get(node, 0) for node in match._nodes)
-        self.recent.append(match._rule)
-        self.allowance -= 1
-        if generation > MOST_GENERATIONS or self.allowance < 0:
-            names = " and ".join(sorted(set(self.recent)))
-            raise EditError(
-                f"The rules never settle: {names} kept rewriting their own results, last "
-                f"at {scopes.label(match.root)}. Have one decline them with require()."
-            )
-        doc = self.graph._doc
-        for node in (*match._nodes, *primitives.nodes_added_since(doc, mark)):
-            if node._key >= 0:
-                self.generations[node] = generation
-        records = doc.journal.records[mark:]
-        changed: list[Any] = [
-            r[1] for r in records if isinstance(r[1], NodeState) and r[1]._key >= 0
-        ]
-        readers = [r for node in changed for t in node._outputs if t for r in t._uses]
-        nearby = [n for n in dict.fromkeys([*changed, *readers]) if n._op_type in self.by_op_type]
-        if doc.has_bodies:
-            nearby = [n for n in nearby if scopes.lift(n, self.graph) is not None]
-        return sorted(nearby, key=scopes.position, reverse=True) if nearby else nearby
 
 
 def apply(
@@ -145,19 +87,16 @@ def apply(
     names = [
         getattr(getattr(step, "func", step), "__name__", type(step).__name__) for step in steps
     ]
-    journal = graph._doc.journal
     with group(graph, ", ".join(names), always=True):
         for step, name in zip(steps, names, strict=True):
-            start, inner_parts = len(journal.records), len(journal.parts)
             try:
-                with transaction(graph, verify, feeds):
+                with part(graph, name), transaction(graph, verify, feeds):
                     result = step(graph)
             except VerificationError as error:
                 message = f"After the pass {name}, which was rolled back: {error}"
                 raise VerificationError(message, error.first_divergence) from None
-            if isinstance(result, type(graph)) and result._doc is not graph._doc:
+            if isinstance(result, type(graph)) and not reading.same_model(result, graph):
                 raise EditError(
                     f"The pass {name} returned another graph. A pass edits its own in place."
                 )
-            journal.parts[inner_parts:] = [(name, start, len(journal.records))]
     return graph

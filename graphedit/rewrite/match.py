@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from graphedit.core.ir import scopes
+from graphedit.core.ir import reading, scopes
 from graphedit.core.ir.state import TensorState
 from graphedit.display import views, words
 from graphedit.display.card import Card, Shown, plain
 from graphedit.edits.selection import Handles, Selection
-from graphedit.rewrite.matcher import Bound
-from graphedit.rewrite.pattern import Call, Pattern
+from graphedit.rewrite.pattern import Bound, Call, Pattern
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -26,7 +25,7 @@ class Match(Shown):
     def __init__(self, rule: str, pattern: Pattern, bound: Bound, root: Node) -> None:
         self._rule, self._root = rule, root
         self._nodes = [node for key, node in bound.items() if isinstance(key, Call)]
-        self._outputs = [bound[term] for term in pattern.outputs]
+        self._tensors = [bound[term] for term in pattern.outputs]
         self._captures = {c.name: bound[c] for c in pattern.captures if c in bound}
 
     @property
@@ -37,12 +36,12 @@ class Match(Shown):
     @property
     def nodes(self) -> Selection:
         """The matched nodes, in order. Constant nodes are not among them."""
-        return Selection(sorted(set(self._nodes), key=scopes.position), self._root._graph)
+        return Selection(scopes.in_order(set(self._nodes)), reading.last_scope(self._root))
 
     @property
     def outputs(self) -> Handles[Tensor]:
         """The tensors that the replacement is to stand for."""
-        return Handles(self._outputs)
+        return Handles(self._tensors)
 
     @property
     def captures(self) -> Mapping[str, Any]:
@@ -58,7 +57,7 @@ class Match(Shown):
 
     def _card(self) -> Card:
         captured = [
-            (k, v._name if isinstance(v, TensorState) else repr(v))
+            (k, reading.last_name(cast("Tensor", v)) if isinstance(v, TensorState) else repr(v))
             for k, v in self._captures.items()
         ]
         return Card("Match", self._rule, captured, views.nodes_card(self.nodes).tables)

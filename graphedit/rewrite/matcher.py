@@ -1,51 +1,66 @@
-"""Finding the ways in which a pattern fits at a node, with backtracking."""
+"""Finding the ways in which a pattern fits at a node, with backtracking.
+
+Each kind of term has a method, which is given a tensor and what is bound so far, and gives every
+way to extend that. Bindings are copied and never changed, so going back needs no undoing.
+
+These are measured loops that read private fields: the public properties copy what they return.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import permutations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.core.infer import inference
 from graphedit.core.ir import attributes, constants, order, scopes
 from graphedit.core.ir.state import TensorState
-from graphedit.display import words
 from graphedit.ops.schemas import Schema
 from graphedit.rewrite import values
-from graphedit.rewrite.pattern import Call, Capture, Either, Output, Pattern, Term, heads, parts
+from graphedit.rewrite.pattern import (
+    MOST_PERMUTED,
+    Bound,
+    Call,
+    Capture,
+    Either,
+    Output,
+    Pattern,
+    Term,
+    parts,
+)
+from graphedit.rewrite.screen import Screens, admits
 
 if TYPE_CHECKING:
     from graphedit.node import Node
+    from graphedit.rewrite.reasons import Reasons
     from graphedit.tensor import Tensor
 
-# What each capture, call and output of the pattern stands for so far.
-Bound = dict[object, Any]
-COMMUTATIVE = frozenset(
-    "Add Mul And Or Xor Equal Max Min Sum Mean BitwiseAnd BitwiseOr BitwiseXor".split()
-)
-_MOST_PERMUTED = 6
+    Inputs = Sequence[tuple[int, Tensor | None]]
 
 
 class Matcher:
-    """With `explaining`, it keeps the reason why the attempt that got furthest failed."""
+    """With `reasons`, it takes no short cuts, and reports there each attempt that fails."""
 
-    def __init__(self, pattern: Pattern, *, explaining: bool = False) -> None:
-        self.pattern, self.explaining = pattern, explaining
-        self.reason, self.progress = "", -1.0
+    def __init__(self, pattern: Pattern, reasons: Reasons | None = None) -> None:
+        self.pattern, self.reasons = pattern, reasons
+        self._screens = Screens()
+        self._screen = None if reasons else self._screens.of(pattern.outputs[0])
 
-    def _fail(self, bound: Bound, reason: str, weight: float = 0.5) -> None:
-        if len(bound) + weight > self.progress:
-            self.reason, self.progress = reason, len(bound) + weight
+    def at(self, node: Node) -> Iterable[Bound]:
+        if self._screen is not None and not admits(self._screen, node):
+            return ()
+        return self._from_root(node)
 
-    def at(self, node: Node) -> Iterator[Bound]:
-        first, *others = self.pattern.outputs
+    def _from_root(self, node: Node) -> Iterator[Bound]:
+        terms = self.pattern.outputs
         for index in self.pattern.anchor_indices:
             tensor = node._outputs[index] if index < len(node._outputs) else None
-            if tensor is not None:
-                for bound in self._term(first, tensor, {}, None, 0):
-                    yield from self._further_outputs(others, bound, node) if others else [bound]
+            for bound in () if tensor is None else self._term(terms[0], tensor, {}, None, 0):
+                if len(terms) == 1:
+                    yield bound
+                else:
+                    yield from self._further_outputs(terms[1:], bound, node)
 
     def _further_outputs(self, terms: Sequence[Any], bound: Bound, root: Node) -> Iterator[Bound]:
         if not terms:
@@ -59,11 +74,8 @@ class Matcher:
             candidates = [
                 t for node in order.nodes(root._graph) for t in scopes.present(node._outputs)
             ]
-        if self.explaining:
-            wanted = next(heads(terms[0])).call.op_type
-            self._fail(
-                bound, f"no {wanted} near {scopes.label(root)} gives the pattern's next output", 0
-            )
+        if self.reasons:
+            self.reasons.no_further_output(bound, terms[0], root)
         for tensor in dict.fromkeys(candidates):
             if tensor not in taken and tensor._graph is root._graph:
                 for extended in self._term(terms[0], tensor, bound, None, 0):
@@ -71,102 +83,105 @@ class Matcher:
 
     def _term(
         self, term: Any, tensor: Tensor | None, bound: Bound, reader: Node | None, slot: int
-    ) -> Iterator[Bound]:
-        problem = ""
-        if isinstance(term, Capture) and term.is_attribute:
-            if tensor is None or constants.is_constant(tensor):
-                value = None if tensor is None else constants.value(tensor).tolist()
-                if _agrees(bound.get(term, value), value):
-                    yield {**bound, term: value}
-                    return
-            problem = f"the same constant {term.name}"
-        elif isinstance(term, Term) and term in bound:
-            if bound[term] is tensor:
-                yield bound
-                return
-            problem = f"{getattr(bound[term], '_name', None)!r} again" if self.explaining else ""
-        elif isinstance(term, Capture):
-            if tensor is not None or term.optional:
-                yield {**bound, term: tensor}
-                return
-            problem = f"a tensor {term.name}"
-        elif isinstance(term, Either):
-            for option in term.options:
-                for extended in self._term(option, tensor, bound, reader, slot):
-                    yield {**extended, term: tensor}
-            return
-        elif isinstance(term, Output):
-            node, call = None if tensor is None else tensor._producer, term.call
-            if (
-                node is not None
-                and node._op_type == call.op_type
-                and scopes.domain_of(node) == call.domain
-            ):
-                outputs = node._outputs
-                if (
-                    term.index < len(outputs)
-                    and outputs[term.index] is tensor
-                    and bound.get(call, node) is node
-                ):
-                    extended = {**bound, term: tensor, call: node}
-                    yield from [extended] if call in bound else self._node(call, node, extended)
-                    return
-            problem = f"{call.op_type}" + f" (its output {term.index})" * bool(term.index)
-        elif (term is None and tensor is None) or _is_literal(term, tensor, reader, slot):
-            yield {**bound, object(): None} if self.explaining else bound
-            return
-        elif self.explaining:
-            problem = "no input" if term is None else f"the constant {words.number(term)}"
-        if self.explaining:
-            same_kind = (
-                not isinstance(term, Term) and tensor is not None and constants.is_constant(tensor)
-            )
-            self._fail(
-                bound,
-                f"{_found(tensor, reader, slot)}, and the pattern has {problem}",
-                0.75 if same_kind else 0.25,
-            )
+    ) -> Iterable[Bound]:
+        """The ways for `term` to be `tensor`, which is input `slot` of `reader`."""
+        method = _METHODS.get(term.__class__) or _METHODS[object]
+        ways = method(self, term, tensor, bound, reader, slot)
+        if ways is None and self.reasons:
+            self.reasons.wrong_tensor(bound, term, tensor, reader, slot)
+        return ways or ()
 
-    def _node(self, call: Call, node: Node, bound: Bound) -> Iterator[Bound]:
-        has_attributes = bool(call.attrs or node._proto.attribute)
-        is_plain = not has_attributes and len(call.inputs) == len(node._inputs)
-        schema = None if is_plain else constants.schema_of(node)
-        terms, attrs = call.spelled_for(schema)
-        if call.outputs not in (None, len(node._outputs)):
-            self._fail(
-                bound, f"{scopes.label(node)} has {len(node._outputs)} outputs, not {call.outputs}"
-            )
-            return
-        if attrs or has_attributes:
-            with_attributes = self._attributes(attrs, node, schema, bound)
-            if with_attributes is None:
-                return
-            bound = with_attributes
-        count = max(len(terms), len(node._inputs))
-        terms = [*terms, *[None] * (count - len(terms))]
-        inputs = list(enumerate([*node._inputs, *[None] * (count - len(node._inputs))]))
-        if call.op_type in COMMUTATIVE and not call.domain and count <= _MOST_PERMUTED:
-            for arrangement in permutations(inputs):
-                yield from self._inputs(terms, arrangement, bound, node)
+    def _capture(
+        self, term: Capture, tensor: Tensor | None, bound: Bound, reader: Node | None, slot: int
+    ) -> Iterable[Bound] | None:
+        if term.is_attribute:
+            if tensor is not None and not constants.is_constant(tensor):
+                return None
+            value = None if tensor is None else constants.value(tensor).tolist()
+            return [{**bound, term: value}] if _agrees(bound.get(term, value), value) else None
+        if term in bound:
+            return _again(term, tensor, bound)
+        return [{**bound, term: tensor}] if tensor is not None or term.optional else None
+
+    def _either(
+        self, term: Either, tensor: Tensor | None, bound: Bound, reader: Node | None, slot: int
+    ) -> Iterable[Bound] | None:
+        if term in bound:
+            return _again(term, tensor, bound)
+        return (
+            {**extended, term: tensor}
+            for option in term.options
+            if self.reasons or self._may_be(option, tensor)
+            for extended in self._term(option, tensor, bound, reader, slot)
+        )
+
+    def _may_be(self, term: Any, tensor: Tensor | None) -> bool:
+        screen, node = self._screens.of(term), None if tensor is None else tensor._producer
+        return screen is None or (node is not None and admits(screen, node))
+
+    def _output(
+        self, term: Output, tensor: Tensor | None, bound: Bound, reader: Node | None, slot: int
+    ) -> Iterable[Bound] | None:
+        if term in bound:
+            return _again(term, tensor, bound)
+        node, call = None if tensor is None else tensor._producer, term.call
+        if node is None or node._op_type != call.op_type or scopes.domain_of(node) != call.domain:
+            return None
+        if term.index >= len(node._outputs) or node._outputs[term.index] is not tensor:
+            return None
+        if call in bound:  # Through another of its outputs.
+            return [{**bound, term: tensor}] if bound[call] is node else None
+        return self._node(call, node, {**bound, term: tensor, call: node})
+
+    def _literal(
+        self, term: Any, tensor: Tensor | None, bound: Bound, reader: Node | None, slot: int
+    ) -> Iterable[Bound] | None:
+        if term is None or tensor is None or reader is None:
+            fits = term is None and tensor is None
         else:
-            yield from self._inputs(terms, inputs, bound, node)
+            fits = values.is_literal(term, tensor, reader, slot)
+        # An explanation measures progress by how much is bound.
+        return [{**bound, object(): None} if self.reasons else bound] if fits else None
 
-    def _inputs(
-        self,
-        terms: Sequence[Any],
-        inputs: Sequence[tuple[int, Tensor | None]],
-        bound: Bound,
-        node: Node,
-    ) -> Iterator[Bound]:
-        if len(terms) <= 1:
-            return (
-                self._term(terms[0], inputs[0][1], bound, node, inputs[0][0])
-                if terms
-                else iter([bound])
-            )
+    def _node(self, call: Call, node: Node, bound: Bound) -> Iterable[Bound]:
+        if call.outputs is not None and call.outputs != len(node._outputs):
+            if self.reasons:
+                self.reasons.wrong_output_count(bound, call, node)
+            return ()
+        terms: Sequence[Any] = call.inputs
+        inputs: Sequence[Tensor | None] = node._inputs
+        if call.attrs or len(terms) != len(inputs) or node._proto.attribute:
+            schema = constants.schema_of(node)
+            terms, attrs = call.spelled_for(schema)
+            if len(inputs) > len(terms) and inputs[-1] is not None and not self.reasons:
+                return ()
+            if (extended := self._attributes(attrs, node, schema, bound)) is None:
+                return ()
+            bound, count = extended, max(len(terms), len(inputs))
+            terms, inputs = _padded(terms, count), _padded(inputs, count)
+        if len(terms) == 1:
+            return self._term(terms[0], inputs[0], bound, node, 0)
+        slots = list(enumerate(inputs))
+        if not call.commutes or len(slots) > MOST_PERMUTED:
+            return self._inputs(terms, slots, bound, node)
         return (
             complete
-            for extended in self._term(terms[0], inputs[0][1], bound, node, inputs[0][0])
+            for arrangement in permutations(slots)
+            for complete in self._inputs(terms, arrangement, bound, node)
+        )
+
+    def _inputs(
+        self, terms: Sequence[Any], inputs: Inputs, bound: Bound, node: Node
+    ) -> Iterable[Bound]:
+        if not terms:
+            return [bound]
+        slot, tensor = inputs[0]
+        ways = self._term(terms[0], tensor, bound, node, slot)
+        if len(terms) == 1 or not ways:
+            return ways
+        return (
+            complete
+            for extended in ways
             for complete in self._inputs(terms[1:], inputs[1:], extended, node)
         )
 
@@ -199,11 +214,28 @@ class Matcher:
             else:
                 fits = not isinstance(term, Term) and values.same_setting(node, name, term, actual)
             if not fits:
-                if self.explaining:
-                    wish = _wish(name, term, wanted)
-                    self._fail(bound, f"{scopes.label(node)} has {name}={actual!r}, {wish}", 0.9)
+                if self.reasons:
+                    self.reasons.wrong_attribute(bound, node, name, actual, wanted)
                 return None
         return bound
+
+
+# A method gives None where the tensor itself is not what the term asks for.
+_METHODS: dict[type, Callable[..., Iterable[Bound] | None]] = {
+    Capture: Matcher._capture,
+    Either: Matcher._either,
+    Output: Matcher._output,
+    object: Matcher._literal,
+}
+
+
+def _again(term: Term, tensor: Tensor | None, bound: Bound) -> list[Bound] | None:
+    """A term stands for one tensor wherever it is used."""
+    return [bound] if bound[term] is tensor else None
+
+
+def _padded(items: Sequence[Any], count: int) -> list[Any]:
+    return [*items, *[None] * (count - len(items))]
 
 
 def _is_free(node: Node, name: str, schema: Schema | None) -> bool:
@@ -212,42 +244,10 @@ def _is_free(node: Node, name: str, schema: Schema | None) -> bool:
     return follows_from_weights or (schema is not None and name in schema.required)
 
 
-def _wish(name: str, term: Any, wanted: dict[str, Any]) -> str:
-    if name not in wanted:
-        return "and the pattern leaves that attribute out, so it takes the default alone"
-    if isinstance(term, Capture):
-        return f"which is not what {term.name} stands for elsewhere in the pattern"
-    return f"and the pattern has {name}={term!r}"
-
-
 def _agrees(first: Any, second: Any) -> bool:
     if isinstance(first, TensorState) or isinstance(second, TensorState):
         return first is second
     return first is second or bool(np.array_equal(first, second))
-
-
-def _is_literal(term: Any, tensor: Tensor | None, reader: Node | None, slot: int) -> bool:
-    if term is None or tensor is None or reader is None or not constants.is_constant(tensor):
-        return False
-    # Going by the shape first spares reading a large weight.
-    if np.prod(inference.fact(tensor).dims) != np.size(term):  # type: ignore[arg-type]
-        return False
-    schema, value = constants.schema_of(reader), constants.value(tensor)
-    name = schema.inputs[slot] if schema and slot < len(schema.inputs) else ""
-    return values.same_setting(reader, name, term, value)
-
-
-def _found(tensor: Tensor | None, reader: Node | None, slot: int) -> str:
-    maker = None if tensor is None else tensor._producer
-    if reader is None and maker is not None:
-        return f"{scopes.label(maker)} is a {maker._op_type}"
-    if tensor is None:
-        source = "omitted"
-    elif constants.is_constant(tensor) and (held := constants.held(tensor)) is not None:
-        source = f"the constant {words.constant(held)}"
-    else:
-        source = f"{tensor._name!r}, " + (f"from {scopes.label(maker)}" if maker else "an input")
-    return f"input {slot} of {scopes.label(reader) if reader else 'the pattern'} is {source}"
 
 
 def _candidates(term: Any, bound: Bound) -> list[Tensor] | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,6 +12,14 @@ from graphedit.core.ir import scopes
 from graphedit.edits.arithmetic import Arithmetic
 from graphedit.errors import EditError
 from graphedit.ops import schemas
+
+# What each capture, call and output of a pattern stands for so far.
+Bound = dict[object, Any]
+COMMUTATIVE = frozenset(
+    "Add Mul And Or Xor Equal Max Min Sum Mean BitwiseAnd BitwiseOr BitwiseXor".split()
+)
+# A commutative node with more inputs than this is matched in its own order alone.
+MOST_PERMUTED = 6
 
 
 class Term(Arithmetic):
@@ -58,12 +66,13 @@ class Call:
     ) -> None:
         self.op_type, self.domain, self.outputs = op_type, domain, outputs
         self.inputs, self.attrs = inputs, attrs
+        self.commutes = op_type in COMMUTATIVE and not domain
         self._spellings: dict[schemas.Schema, tuple[list[Any], dict[str, Any]]] = {}
 
-    def spelled_for(self, schema: schemas.Schema | None) -> tuple[list[Any], dict[str, Any]]:
+    def spelled_for(self, schema: schemas.Schema | None) -> tuple[Sequence[Any], dict[str, Any]]:
         """The inputs and attributes, as one opset divides them."""
         if schema is None:
-            return list(self.inputs), self.attrs
+            return self.inputs, self.attrs
         if schema not in self._spellings:
             self._spellings[schema] = schemas.respell(schema, self.inputs, self.attrs)
         return self._spellings[schema]

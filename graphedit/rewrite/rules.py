@@ -11,7 +11,7 @@ import numpy as np
 
 from graphedit.core.ir import scopes
 from graphedit.core.mutate import build, wiring
-from graphedit.core.mutate.editing import edit, trial
+from graphedit.core.mutate.editing import edit, trial, unless_unused
 from graphedit.display import words
 from graphedit.display.card import brief, count
 from graphedit.edits.builder import Builder
@@ -20,6 +20,7 @@ from graphedit.errors import EditError, listing
 from graphedit.rewrite.match import Match
 from graphedit.rewrite.matcher import Matcher
 from graphedit.rewrite.pattern import Pattern
+from graphedit.rewrite.reasons import Reasons
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -101,8 +102,8 @@ class Rule:
         """
         reasons = []
         for pattern in self._patterns:
-            matcher, declined = Matcher(pattern, explaining=True), ""
-            for bound in matcher.at(scopes.live_node(node)):
+            failures, declined = Reasons(), ""
+            for bound in Matcher(pattern, failures).at(scopes.live_node(node)):
                 match = Match(self.name, pattern, bound, node)
                 objection = self._objection(match)
                 if objection is None:
@@ -111,7 +112,7 @@ class Rule:
                 declined = (
                     declined or f"the pattern fits, but the replacement declines: {objection}"
                 )
-            reasons.append(declined or matcher.reason or "it has no such output")
+            reasons.append(declined or failures.best or "it has no such output")
         if len(reasons) > 1:
             reasons = [f"pattern {number}: {reason}" for number, reason in enumerate(reasons, 1)]
         lines = "".join(f"\n  {reason.rstrip('.')}." for reason in reasons)
@@ -125,7 +126,7 @@ class Rule:
     def _objection(self, match: Match) -> str | None:
         """Try the replacement and take it back."""
         try:
-            with trial(match.root._graph):
+            with trial(match.root.graph):
                 self._replace(match)
         except DeclinedError as declined:
             return str(declined)
@@ -134,7 +135,7 @@ class Rule:
     def _rewrite_at(self, node: Node) -> Match | None:
         for match in self._fits(node):
             try:
-                with edit(node._graph, match._rule):
+                with edit(node.graph, match._rule):
                     self._replace(match)
             except DeclinedError:
                 continue
@@ -147,18 +148,18 @@ class Rule:
             if name not in arguments and not self._takes_all:
                 continue
             if isinstance(value, np.ndarray) and name in self._tensor_names:
-                value = _as_constant(match.root._graph, value, name)
+                value = _as_constant(match.root.graph, value, name)
             arguments[name] = value
         if "match" in arguments:
             arguments["match"] = match
         return arguments
 
     def _replace(self, match: Match) -> None:
-        root, olds = match._root, match._outputs
+        root, olds = match._root, match._tensors
         is_needed = any(map(scopes.is_used, olds)) or wiring.is_dead(root)
         require(is_needed, "nothing uses the matched output")
         with Replacement(root) as replacement:
-            returned = self._replacement(Builder(root._graph), **self._arguments(match))
+            returned = self._replacement(Builder(root.graph), **self._arguments(match))
             results = self._results(returned, olds)
             if not replacement.has_edited:
                 require(not all(map(_is_no_change, olds, results)), "it would change nothing")
@@ -187,9 +188,7 @@ class Rule:
 def _as_constant(scope: Graph, value: Array, name: str) -> Tensor:
     """For a tensor that the pattern captured where this opset has an attribute."""
     value = value.astype(np.float32) if value.dtype == np.float64 else value
-    tensor = build.loose_constant(scope, value, name)
-    scope._doc.orphans.append(tensor)
-    return tensor
+    return unless_unused(build.loose_constant(scope, value, name))
 
 
 def _is_no_change(old: Tensor, new: Tensor) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from graphedit.storage import arrays
 
 if TYPE_CHECKING:
     from graphedit.node import Node
+    from graphedit.tensor import Tensor
 
 
 def same_constant(wanted: Any, actual: arrays.Array) -> bool:
@@ -41,6 +43,17 @@ def same_setting(node: Node, name: str, wanted: Any, actual: Any) -> bool:
         return False
     rank = _rank(node)
     return bool(rank) and set(np.ravel(wanted) % rank) == set(np.ravel(stored) % rank)
+
+
+def is_literal(wanted: Any, tensor: Tensor, reader: Node, slot: int) -> bool:
+    """Whether this input of `reader` is the constant that the pattern spells."""
+    held = constants.held(tensor)
+    # Going by the shape first spares reading a large weight.
+    if held is None or constants.is_overridable(tensor) or math.prod(held.dims) != np.size(wanted):
+        return False
+    schema = constants.schema_of(reader)
+    name = schema.inputs[slot] if schema and slot < len(schema.inputs) else ""
+    return same_setting(reader, name, wanted, tensor.value)
 
 
 def _rank(node: Node) -> int:

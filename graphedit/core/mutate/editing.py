@@ -13,6 +13,7 @@ from graphedit.errors import EditError
 if TYPE_CHECKING:
     from graphedit.core.ir.state import Document
     from graphedit.graph import Graph
+    from graphedit.tensor import Tensor
 
 
 class AtomicEdit:
@@ -88,6 +89,21 @@ def focused(scope: Graph) -> Iterator[None]:
         yield
     finally:
         doc.focus = before
+
+
+@contextmanager
+def part(scope: Graph, label: str) -> Iterator[None]:
+    """Have the history show these edits as one part of the step that is open."""
+    journal = scope._doc.journal
+    start, inner_parts = len(journal.records), len(journal.parts)
+    yield
+    journal.parts[inner_parts:] = [(label, start, len(journal.records))]
+
+
+def unless_unused(constant: Tensor) -> Tensor:
+    """Have a new constant go at the end of the edit, if nothing reads it by then."""
+    constant._graph._doc.orphans.append(constant)
+    return constant
 
 
 def drop_orphans(doc: Document) -> None:
