@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar
 
 from google.protobuf.message import Message
@@ -27,7 +26,19 @@ if TYPE_CHECKING:
 Named = TypeVar("Named", bound=ValueInfoProto | AnyTensorProto)
 
 
-_header = lru_cache(maxsize=4096)(wire.header)
+class _Headers(dict[int, bytes]):
+    """What precedes a payload in one field, by the payload's length."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def __missing__(self, length: int) -> bytes:
+        header = wire.header(self.number, length)
+        return header if length > 4096 else self.setdefault(length, header)
+
+
+_GRAPH_NODE, _FUNCTION_NODE = _Headers(1), _Headers(7)
+_INPUT, _OUTPUT, _NAME = _Headers(1), _Headers(2), _Headers(3)
 
 
 def is_pristine(graph: Graph) -> bool:
@@ -46,7 +57,7 @@ def skeleton(graph: Graph) -> Skeleton:
         at = found[2]
     _, start, end = found
     with collector_paused():
-        nodes = _nodes(doc.main, 1)
+        nodes = _nodes(doc.main, _GRAPH_NODE)
     length = wire.header(ModelProto.GRAPH_FIELD_NUMBER, len(nodes) + end - start)
     data = b"".join([rest[:at], length, nodes, rest[start:]])
     return replace(doc.original, data=data, blobs=blobs_in(data), file=None)
@@ -81,7 +92,7 @@ def _fill_graph(out: GraphProto, scope: Graph, *, nodes: bool = True) -> None:
         out.ClearField(name)
     out.SetInParent()
     if nodes:
-        out.MergeFromString(_nodes(scope, 1))
+        out.MergeFromString(_nodes(scope, _GRAPH_NODE))
     out.input.extend(_described(*port) for port in scope._inputs if port.tensor._alive)
     out.output.extend(_described(*port) for port in scope._outputs)
     listed_as_inputs = scope._doc.header.ir_version < 4 and scope._outer is None
@@ -101,7 +112,7 @@ def _fill_graph(out: GraphProto, scope: Graph, *, nodes: bool = True) -> None:
 def function_proto(scope: Graph) -> FunctionProto:
     assert isinstance(scope._proto, FunctionProto)
     out = wire.clone(scope._proto, "node", "input", "output", "value_info")
-    out.MergeFromString(_nodes(scope, 7))
+    out.MergeFromString(_nodes(scope, _FUNCTION_NODE))
     for side, ports in (("input", scope._inputs), ("output", scope._outputs)):
         for port in ports:
             set_text(out, side, port.tensor._name)
@@ -109,11 +120,11 @@ def function_proto(scope: Graph) -> FunctionProto:
     return out
 
 
-def _nodes(scope: Graph, number: int) -> bytes:
+def _nodes(scope: Graph, headers: _Headers) -> bytes:
     pieces = bytearray()
     for node in order.nodes(scope):
         data = node_bytes(node) if node._stale or node._bodies else node._proto.SerializeToString()
-        pieces += _header(number, len(data))
+        pieces += headers[len(data)]
         pieces += data
     return bytes(pieces)
 
@@ -123,19 +134,20 @@ def node_bytes(node: Node) -> bytes:
     proto = node._proto
     if node._bodies or proto.device_configurations:
         proto = _with_current_parts(node)
-    rest, at = proto.SerializeToString(), 0
-    had_name = False
-    while at < len(rest) and rest[at] in (0x0A, 0x12, 0x1A):
-        had_name = rest[at] == 0x1A
-        at = at + 2 + rest[at + 1] if rest[at + 1] < 128 else wire.read_field(rest, at)[2]
-    names = [(1, t._name if t else "") for t in node._inputs]
-    names += [(2, t._name if t else "") for t in node._outputs]
-    if node._name or (had_name and not proto.name):
-        names.append((3, node._name))
-    return (
-        b"".join([_header(number, len(data := encode(name))) + data for number, name in names])
-        + rest[at:]
-    )
+    loaded, at, tag = proto.SerializeToString(), 0, 0
+    end = len(loaded)
+    while at < end and loaded[at] in (0x0A, 0x12, 0x1A):
+        tag, length = loaded[at], loaded[at + 1]
+        at = at + 2 + length if length < 128 else wire.read_field(loaded, at)[2]
+    pieces: list[bytes] = []
+    for headers, tensors in ((_INPUT, node._inputs), (_OUTPUT, node._outputs)):
+        for tensor in tensors:
+            name = b"" if tensor is None else encode(tensor._name)
+            pieces += headers[len(name)], name
+    if node._name or (tag == 0x1A and not proto.name):
+        name = encode(node._name)
+        pieces += _NAME[len(name)], name
+    return b"".join(pieces) + loaded[at:]
 
 
 def node_proto(node: Node) -> NodeProto:

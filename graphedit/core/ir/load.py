@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from google.protobuf.message import Message
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, ValueInfoProto
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
 from graphedit import limits
 from graphedit.core.ir import order, scopes
@@ -44,15 +44,18 @@ def collector_paused() -> Iterator[None]:
 
 
 def load(graph: Graph, skeleton: Skeleton, model: ModelProto | None = None) -> Graph:
-    """Fill a blank `graph` from the skeleton, or from a private parse of it."""
+    """Fill a blank `graph` from the skeleton, or from a private parse of it, which is used up."""
     model = skeleton.parse() if model is None else model
+    # Taken out first, so that copying the header does not copy them.
+    nodes = model.graph.node[:]
+    model.graph.ClearField("node")
     header = wire.clone(model, "functions")
     for name in GRAPH_LISTS:
         header.graph.ClearField(name)
     doc = Document(skeleton, wire.compact(header))
     doc.main = start_scope(graph, doc, Namespace(), doc.header.graph, None)
     with collector_paused():
-        _Loader(graph, None).fill(model.graph)
+        _Loader(graph, None).fill(model.graph, nodes)
         doc.functions = tuple(load_function(graph, function) for function in model.functions)
     doc.loaded = doc.serials
     for training in model.training_info:
@@ -67,7 +70,7 @@ def load_like(graph: Graph, skeleton: Skeleton) -> Graph:
 
 def load_function(main: Graph, proto: FunctionProto) -> Graph:
     function = start_scope(object.__new__(type(main)), main._doc, Namespace(), proto, None)
-    _Loader(function, None).fill(proto)
+    _Loader(function, None).fill(proto, proto.node)
     return function
 
 
@@ -131,7 +134,7 @@ class _Loader:
             return found
         return self.define_root(name) if self.outer is None else self.outer.resolve(name)
 
-    def fill(self, proto: GraphProto | FunctionProto) -> None:
+    def fill(self, proto: GraphProto | FunctionProto, nodes: Sequence[NodeProto]) -> None:
         scope = self.scope
         inputs = []
         for info in ports_of(proto, "input"):
@@ -144,7 +147,7 @@ class _Loader:
             held = self.define_root(name) if held is None or held._weight else held
             held._weight = Weight(weight)
             scope._weight_order[held] = len(scope._weight_order)
-        self.add_nodes(proto)
+        self.add_nodes(nodes)
         outputs = []
         for info in ports_of(proto, "output"):
             tensor = self.resolve(info.name)
@@ -162,40 +165,48 @@ class _Loader:
                 if (subject := self.lookup(note.tensor_name)) is not None:
                     scope._annotated[subject._name] = subject
 
-    def add_nodes(self, graph: GraphProto | FunctionProto) -> None:
+    def add_nodes(self, protos: Sequence[NodeProto]) -> None:
         """The loop that large models spend their time in, hence the inlining."""
         scope, known = self.scope, self.known
-        scope._doc.nodes += len(graph.node)
+        scope._doc.nodes += len(protos)
         if scope._doc.nodes > limits.NODES:
             raise too_many_nodes()
         new, node_type, gap = object.__new__, scope._node_type, order.GAP
-        add_node, add_tensor = scope._names.nodes.add, scope._names.tensors.add
+        nodes, tensors = scope._names.nodes, scope._names.tensors
+        first_node, first_tensor = nodes.first.setdefault, tensors.first.setdefault
         op_types: dict[str, str] = {}
         # Nodes that cannot be wired until all names are known.
         waiting: list[Node] = []
         last, key = scope._ring, 0
-        for proto in graph.node:
+        for proto in protos:
             node = new(node_type)
             name, op_type = proto.name, proto.op_type
             node._name = name = name if name.__class__ is str else text(name)
             node._op_type = op_types.get(op_type) or op_types.setdefault(op_type, text(op_type))
-            node._graph, node._proto, node._stale, node._bodies = scope, proto, False, None
+            node._graph, node._proto, node._stale = scope, proto, False
+            node._bodies = None
             node._key = key = key + gap
             node._prev, last._next = last, node
             last = node
-            add_node(name, node)
-            try:
-                inputs = node._inputs = tuple([known[n] if n else None for n in proto.input[:]])
-            except KeyError:
-                node._inputs = ()
-                waiting.append(node)
+            if name and first_node(name, node) is not node:
+                nodes.add(name, node)
+            inputs: list[Tensor | None] = []
+            for name in proto.input[:]:
+                tensor = known.get(name) if name else None
+                if tensor is None and name:
+                    node._inputs = ()
+                    waiting.append(node)
+                    break
+                inputs.append(tensor)
             else:
+                node._inputs = tuple(inputs)
                 for tensor in inputs:
                     if tensor is not None and not tensor._uses:
                         tensor._uses = (node,)
                     elif tensor is not None:
                         add_use(tensor, node)
-                for attribute in proto.attribute[:]:
+                # Slicing an empty list would have protobuf allocate it.
+                for attribute in held[:] if (held := proto.attribute) else ():
                     if attribute.HasField("g") or attribute.graphs:
                         waiting.append(node)
                         break
@@ -204,12 +215,12 @@ class _Loader:
                 tensor = None
                 if name:
                     made = name if name.__class__ is str else text(name)
-                    tensor = known[name] = blank_tensor(scope, made)
-                    tensor._producer = node
-                    add_tensor(made, tensor)
+                    tensor = known[name] = blank_tensor(scope, made, node)
+                    if first_tensor(made, tensor) is not tensor:
+                        tensors.add(made, tensor)
                 outputs.append(tensor)
             node._outputs = tuple(outputs)
-        last._next, scope._ring._prev, scope._count = scope._ring, last, len(graph.node)
+        last._next, scope._ring._prev, scope._count = scope._ring, last, len(protos)
         for node in waiting:
             self.wire_late(node)
         self.sort_if_needed(waiting)
@@ -237,7 +248,7 @@ class _Loader:
         outer = self.scope
         body = start_scope(object.__new__(type(outer)), outer._doc, outer._names, proto, outer)
         body._owner = owner
-        _Loader(body, self).fill(proto)
+        _Loader(body, self).fill(proto, proto.node)
         return body
 
     def sort_if_needed(self, waiting: list[Node]) -> None:

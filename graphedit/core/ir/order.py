@@ -103,6 +103,8 @@ def nodes(scope: Graph) -> list[Node]:
 
 def walk(scope: Graph) -> list[Node]:
     """The nodes of the scope and of its bodies, each body right after its owner."""
+    if not scope._doc.has_bodies:
+        return nodes(scope)
     found = []
     for node in nodes(scope):
         found.append(node)
