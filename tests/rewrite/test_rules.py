@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import graphedit as ge
+from graphedit.rewrite.matcher import Matcher
 from tests.support import NESTED, assert_same, chain, data, floats, graph, model, ops, refused, run
 
 
@@ -233,3 +234,14 @@ def test_one_script_gives_the_same_bytes_under_any_hash_seed():
         for seed in "123"
     }
     assert len(digests) == 1
+
+
+def test_a_node_among_the_wrong_operators_is_rejected_before_anything_is_bound(monkeypatch):
+    g = unary("a = Add(x, x) b = Mul(a, x) c = Mul(b, a) y = Div(c, b)", 20)
+    monkeypatch.setattr(Matcher, "_term", lambda *_: pytest.fail("The matcher was entered."))
+    assert not g.apply(ge.passes.fuse_gelu, ge.passes.fuse_hard_swish).history[-1].removed
+
+
+@pytest.mark.parametrize("body", ["y = Sub(x, x)", "n = Neg(x) y = Sub(n, x)"])
+def test_an_alternative_that_is_any_tensor_rejects_no_operator(body):
+    assert len(unary(body).matches(probe(lambda op, x: (op.Neg(x) | x) - x))) == 1
