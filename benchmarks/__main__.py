@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from benchmarks import models
+from benchmarks import models, sides
 from benchmarks.measure import medians, once
 from tests import real_models
 from tests.support import floats, run
@@ -28,12 +28,13 @@ def repeated(function, *args):
     return medians([once(PROBES, function, *args) for _ in range(RUNS)])
 
 
-def beside_peers(title, job, tools, source, folder, feeds, is_right):
+def beside_peers(title, job, tools, source, folder, feeds, is_right, reference=None):
+    """Each tool's result must compute what `reference` does, or else what `source` does."""
     runs = [{} for _ in range(RUNS)]
     for results in runs:  # In turns, so that a slow spell of the machine hits every tool.
         for tool in tools:
             results |= once(PROBES, "side", job, tool, source, folder / f"{tool}.onnx")
-    expected = run(source, feeds)
+    expected = run(reference or source, feeds)
     for tool in set(tools) - {"copy"}:
         result = onnx.load(folder / f"{tool}.onnx")
         assert is_right(result.graph), tool
@@ -79,14 +80,16 @@ def counts(graph):
 
 
 def remove(folder):
+    kept = ["Relu", "Neg", "Tanh"]
     beside_peers(
-        "100,000 nodes: load, remove 25,000 Identity nodes, save",
+        f"100,000 nodes: load, remove 25,000 {sides.REMOVED} nodes, save",
         "remove",
         ["graphedit", "graphsurgeon", "onnx_ir"],
-        saved(models.chain(100_000), folder / "chain.onnx"),
+        saved(models.chain(100_000, [*kept[:2], sides.REMOVED, kept[2]]), folder / "chain.onnx"),
         folder,
         {"t0": floats(2, 4)},
-        lambda graph: counts(graph) == dict.fromkeys(["Relu", "Neg", "Tanh"], 25_000),
+        lambda graph: counts(graph) == dict.fromkeys(kept, 25_000),
+        models.chain(75_000, kept),
     )
 
 
@@ -100,6 +103,36 @@ def rule(folder):
         {"t0": floats(2, 4)},
         lambda graph: counts(graph) == dict.fromkeys(["Abs", "Neg", "Tanh"], 5_000),
     )
+
+
+def replace(folder):
+    source, target = saved(models.chain(20_000), folder / "chain.onnx"), folder / "out.onnx"
+    jobs = ["rename", "replace"]
+    runs = [
+        {job: once(PROBES, "side", job, "graphedit", source, target)["graphedit"] for job in jobs}
+        for _ in range(RUNS)
+    ]
+    assert counts(onnx.load(target).graph)["Sigmoid"] == 1
+    found = medians(runs)
+    rows = [
+        [job, f"{f['cpu'] * 1000:,.0f}", f"{f['cpu'] / found['rename']['cpu']:.1f}"]
+        for job, f in found.items()
+    ]
+    table("20,000 nodes: load, edit one, save", ["Edit", "CPU ms", "Ratio"], rows)
+
+
+def wide(folder):
+    few, many = (repeated("wide", count) for count in (400, 1600))
+    rows = [
+        [
+            name,
+            *(f"{f[name]['cpu'] * 1000:,.0f}" for f in (few, many)),
+            f"{many[name]['cpu'] / few[name]['cpu']:.1f}",
+        ]
+        for name in few
+    ]
+    headings = ["Edit of each", "ms at 400", "ms at 1,600", "Ratio"]
+    table("Four times the ports, or the inputs of one node", headings, rows)
 
 
 def single(folder):
@@ -155,7 +188,10 @@ def imports(folder):
     table("Importing", ["Module", "CPU ms", "Wall ms"], rows)
 
 
-JOBS = {job.__name__: job for job in (rename, remove, rule, single, scaling, large, imports)}
+JOBS = {
+    job.__name__: job
+    for job in (rename, remove, rule, replace, single, wide, scaling, large, imports)
+}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or JOBS:

@@ -1,5 +1,7 @@
 """Generated models."""
 
+from itertools import cycle
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
@@ -15,8 +17,8 @@ def _model(nodes, first, last, shape, weights=(), opset=17):
 
 def chain(count, op_types=("Relu", "Neg", "Identity", "Tanh")):
     nodes = [
-        onnx.NodeProto(op_type=op_types[i % 4], input=[f"t{i}"], output=[f"t{i + 1}"], name=f"n{i}")
-        for i in range(count)
+        onnx.NodeProto(op_type=op_type, input=[f"t{i}"], output=[f"t{i + 1}"], name=f"n{i}")
+        for i, op_type in zip(range(count), cycle(op_types))
     ]
     return _model(nodes, "t0", f"t{count}", ["N", 4])
 

@@ -87,6 +87,18 @@ def scaling(results, source, small, target, traced):
         assert done.removed or done.changed, name
 
 
+def wide(results, count):
+    from tests.edits.wide_cases import CASES
+    from tests.support import graph
+
+    for name, (text, edit) in CASES.items():
+        edit(graph(text(2)))  # The first use of each library and schema is no part of the growth.
+        g = graph(text(int(count)))
+        gc.collect()
+        with measured(results, name):
+            edit(g)
+
+
 def large(results, source, target):
     import graphedit as ge
 

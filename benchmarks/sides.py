@@ -2,6 +2,7 @@
 
 import shutil
 
+REMOVED = "Sigmoid"
 IMPORTS = {
     "graphedit": ["graphedit"],
     "onnx": ["onnx"],
@@ -47,10 +48,16 @@ def rename_onnx_ir(source, target):
     ir.save(model, target)
 
 
+def replace_graphedit(source, target):
+    import graphedit as ge
+
+    ge.load(source).nodes[100].replace("Sigmoid").graph.save(target)
+
+
 def remove_graphedit(source, target):
     import graphedit as ge
 
-    ge.load(source).find("Identity").remove().save(target, check=False)
+    ge.load(source).find(REMOVED).remove().save(target)
 
 
 def remove_graphsurgeon(source, target):
@@ -59,10 +66,10 @@ def remove_graphsurgeon(source, target):
 
     graph = gs.import_onnx(onnx.load(source))
     for node in graph.nodes:
-        if node.op == "Identity":
+        if node.op == REMOVED:
             node.i().outputs[0] = node.outputs.pop()
     # Quicker than cleanup(), which would trace the whole graph.
-    graph.nodes = [node for node in graph.nodes if node.op != "Identity"]
+    graph.nodes = [node for node in graph.nodes if node.op != REMOVED]
     onnx.save(gs.export_onnx(graph), target)
 
 
@@ -70,10 +77,10 @@ def remove_onnx_ir(source, target):
     import onnx_ir as ir
 
     model = ir.load(source)
-    identities = [node for node in model.graph if node.op_type == "Identity"]
-    for node in identities:
+    doomed = [node for node in model.graph if node.op_type == REMOVED]
+    for node in doomed:
         node.outputs[0].replace_all_uses_with(node.inputs[0])
-    model.graph.remove(identities, safe=True)
+    model.graph.remove(doomed, safe=True)
     ir.save(model, target)
 
 
@@ -81,7 +88,7 @@ def rule_graphedit(source, target):
     import graphedit as ge
 
     rule = ge.rule(lambda op, x: op.Relu(op.Abs(x)))(lambda op, x: op.Abs(x))
-    ge.load(source).rewrite(rule).save(target, check=False)
+    ge.load(source).rewrite(rule).save(target)
 
 
 def rule_onnxscript(source, target):
