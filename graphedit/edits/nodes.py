@@ -70,9 +70,8 @@ def _put_input(node: Node, index: int, value: Operand) -> None:
         primitives.set_inputs(node, (*node._inputs, *[None] * (index - count)))
     if value is None:
         primitives.set_input(node, index, None)
-        if node._inputs[-1] is None and node._op_type != "Loop":
-            last = max((i for i, t in enumerate(node._inputs) if t is not None), default=-1)
-            primitives.set_inputs(node, tuple(node._inputs[: last + 1]))
+        while node._inputs and node._inputs[-1] is None and node._op_type != "Loop":
+            primitives.drop_last_input(node)
     elif build.is_reference(value):
         wiring.connect_one(node, index, build.as_tensor(scope, value))
     else:

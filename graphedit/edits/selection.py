@@ -114,7 +114,7 @@ class Selection(Handles["Node"]):
                 if node._key < 0:  # A Constant goes with its last reader.
                     continue
                 if node._graph._doc is doc and node._graph._alive:
-                    bypass(node, through)
+                    bypass(node, through)  # Spares opening an edit for each node.
                 else:
                     node.remove(through)
                 if doc.orphans and not doc.editing:

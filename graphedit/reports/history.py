@@ -61,19 +61,27 @@ def _step(label: str, records: list[Record], parts: Iterable[Step] = ()) -> Step
     added, removed = (
         Counter(n._op_type for n, b in balance.items() if b == sign) for sign in (1, -1)
     )
-    tensors = {subject for _, subject, _, _ in records if isinstance(subject, TensorState)}
-    tensors -= {s for setter, s, _, _ in records if setter is primitives.put_tensor}
-    for setter, _, old, new in records:
-        if setter is primitives.put_node:
-            tensors.difference_update((old or new)[1])
-    for setter, _, old, new in records:
-        if setter is primitives.put_ports:
-            before, after = ({id(p): p.tensor for p in side.values() if p} for side in (old, new))
-            tensors.update(
-                t for key, t in (before | after).items() if (key in before) != (key in after)
-            )
-    changed = len(balance.keys() - passing) + len(tensors)
+    changed = len(balance.keys() - passing) + len(_changed_tensors(records))
     return Step(label, added, removed, changed, tuple(parts))
+
+
+def _changed_tensors(records: list[Record]) -> set[TensorState]:
+    """Those that were touched, less those that came or went. A change of a port always counts."""
+    touched: set[TensorState] = set()
+    passing: set[TensorState] = set()
+    at_ports: set[TensorState] = set()
+    for setter, subject, old, new in records:
+        if setter is primitives.put_node:
+            passing.update((old or new)[1])
+        elif setter is primitives.put_tensor:
+            passing.add(subject)
+        elif setter is primitives.put_ports:
+            before, after = ({id(p): p.tensor for p in side.values() if p} for side in (old, new))
+            both = before | after
+            at_ports.update(both[key] for key in before.keys() ^ after.keys())
+        elif isinstance(subject, TensorState):
+            touched.add(subject)
+    return (touched - passing) | at_ports
 
 
 class History(Shown, Sequence[Step]):

@@ -66,6 +66,7 @@ class Rule:
     def __init__(self, patterns: list[Pattern], replacement: Callable[..., Any]) -> None:
         functools.update_wrapper(self, replacement, updated=())
         self._patterns, self._replacement = patterns, replacement
+        self._label = str(getattr(replacement, "__name__", "rule"))
         self._matchers = [Matcher(pattern) for pattern in patterns]
         parameters = list(inspect.signature(replacement).parameters.values())[1:]
         known = {"match", *(capture.name for p in patterns for capture in p.captures)}
@@ -84,7 +85,7 @@ class Rule:
     @property
     def name(self) -> str:
         """The replacement function's name."""
-        return str(getattr(self._replacement, "__name__", "rule"))
+        return self._label
 
     def __repr__(self) -> str:
         return f"<Rule {self.name}, at {' or '.join(sorted(self._op_types))}>"
@@ -121,7 +122,7 @@ class Rule:
     def _fits(self, node: Node) -> Iterator[Match]:
         for matcher in self._matchers:
             for bound in matcher.at(node):
-                yield Match(self.name, matcher.pattern, bound, node)
+                yield Match(self._label, matcher.pattern, bound, node)
 
     def _objection(self, match: Match) -> str | None:
         """Try the replacement and take it back."""

@@ -49,18 +49,19 @@ class Worklist:
     def _after(self, match: Match, mark: int) -> list[Node]:
         """Give the nodes at which the rewrite may have made a new match, the first one last."""
         doc, generation = self.graph._doc, self._count(match)
-        node_type = self.graph._node_type
-        nearby: set[Node] = set()
+        node_type, rules = self.graph._node_type, self.by_op_type
+        changed = set()
         for setter, node, _, _ in doc.journal.records[mark:]:
-            if not isinstance(node, node_type) or node._key < 0:
-                continue
-            if setter is primitives.put_node:
-                self.generations[node] = generation
-            nearby.add(node)
+            if node.__class__ is node_type and node._key >= 0:
+                changed.add(node)
+                if setter is primitives.put_node:
+                    self.generations[node] = generation
+        nearby = set(changed)
+        for node in changed:
             for tensor in node._outputs:
                 if tensor is not None:
                     nearby.update(tensor._uses)
-        found = [node for node in nearby if node._op_type in self.by_op_type]
+        found = [node for node in nearby if node._op_type in rules]
         if doc.has_bodies:
             found = [node for node in found if scopes.lift(node, self.graph) is not None]
         return scopes.in_order(found)[::-1] if found else found

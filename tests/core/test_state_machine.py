@@ -125,6 +125,21 @@ class Edits(RuleBasedStateMachine):
         self.attempt(lambda: self.tensor(tensor).insert(lambda t: t * self.tensor(other) + 1))
 
     @rule(tensor=PICK, other=PICK)
+    def widen(self, tensor, other):
+        def wide(t):
+            return self.g.op.Sum(*[t, self.tensor(other)] * 9)
+
+        self.attempt(lambda: self.tensor(tensor).insert(wide))
+
+    @rule(other=PICK, shares=st.booleans())
+    def rewrite(self, other, shares):
+        @ge.rule(lambda op, x: op.Neg(x))
+        def spelled_out(op, x):
+            return op.Abs(self.tensor(other) if shares else x) * x
+
+        self.attempt(lambda: self.g.rewrite(spelled_out))
+
+    @rule(tensor=PICK, other=PICK)
     def branch(self, tensor, other):
         def choose(t):
             yes, no = self.g.body().add_output(t), self.g.body().add_output(self.tensor(other))

@@ -80,6 +80,16 @@ def test_a_wide_node_keeps_its_inputs_through_edits_of_one_and_of_all():
         assert [g.redo().node("n_y").inputs for _ in seen][:-1] == seen[1:]
 
 
+def test_a_declaration_follows_edits_of_a_wide_node_that_no_read_came_between():
+    terms = ", ".join("x" * 20)
+    g = graph(f"(float[1] x, float[3] w) => (float[20] y) {{ y = Concat<axis = 0>({terms}) }}")
+    g.node("n_y").set_input(0, "w").set_input(1, "w")
+    assert g.outputs[0].shape == (24,)
+    g.node("n_y").set_input(2, "w").set_input(3, "w")
+    assert ge.load(g.check().to_model()).check().outputs[0].shape == (28,)
+    assert g.undo().undo().undo().undo().outputs[0].shape == (20,)
+
+
 def test_a_removed_port_comes_back_to_its_place():
     g = graph(rows(4)).remove_outputs("y1").add_output("y1").remove_outputs("y2")
     assert g.outputs.names == ["y0", "y3", "y1"]

@@ -70,6 +70,7 @@ CASES = {
     "insert_before": (fan, for_each_slot(lambda n, i: n.insert_before("Relu", index=i))),
     "set_input": (fan, for_each_slot(lambda n, i: n.set_input(i, "x"))),
     "set_input to an array": (fan, for_each_slot(lambda n, i: n.set_input(i, np.float32(1)))),
+    "drop the last input": (fan, for_each_slot(lambda n, i: n.set_input(-1, None))),
     "add inputs to a wide node": (fan, grow),
     "rules around a wide node": (fan, lambda g: g.rewrite(negation(lambda op, x: x), PAIR)),
     "fold into a wide node": (constant_fan, ge.passes.fold_constants),

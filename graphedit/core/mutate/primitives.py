@@ -147,15 +147,23 @@ def _put_wide_input(node: Node, slot: tuple[int, Slots]) -> None:
         add_use(tensor, node)
 
 
-def set_input(node: Node, index: int, tensor: Tensor | None) -> None:
-    """Change one input, or add one after the last."""
+def _set_slot(node: Node, index: int, entry: Slots) -> None:
     doc, inputs = node._graph._doc, node._inputs
     if len(inputs) <= WIDE:
-        set_inputs(node, (*inputs[:index], tensor, *inputs[index + 1 :]))
+        set_inputs(node, (*inputs[:index], *entry, *inputs[index + 1 :]))
         return
     old = tuple(inputs[index : index + 1])
-    doc.journal.do(_put_wide_input, node, (index, old), (index, (tensor,)))
+    doc.journal.do(_put_wide_input, node, (index, old), (index, entry))
     _note_orphans(doc, old)
+
+
+def set_input(node: Node, index: int, tensor: Tensor | None) -> None:
+    """Change one input, or add one after the last."""
+    _set_slot(node, index, (tensor,))
+
+
+def drop_last_input(node: Node) -> None:
+    _set_slot(node, len(node._inputs) - 1, ())
 
 
 def swap_input(node: Node, old: Tensor, new: Tensor) -> None:
