@@ -23,6 +23,7 @@ from graphedit.errors import (
 from graphedit.examples import example
 from graphedit.graph import Graph, load, merge, new
 from graphedit.node import Node
+from graphedit.ops.define import define
 from graphedit.reports.change import Change
 from graphedit.reports.compare import Comparison
 from graphedit.reports.cuts import CutPoint, CutPoints
@@ -64,6 +65,7 @@ __all__ = [
     "Tensor",
     "VerificationError",
     "VerificationWarning",
+    "define",
     "example",
     "load",
     "merge",

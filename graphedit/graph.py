@@ -15,7 +15,7 @@ from graphedit.core.check import dump
 from graphedit.core.ir import load as loader
 from graphedit.core.ir import order, scopes
 from graphedit.core.ir.state import ScopeState
-from graphedit.core.mutate import header
+from graphedit.core.mutate import header, resizing
 from graphedit.display import drawing, views
 from graphedit.display.card import Shown
 from graphedit.edits import files, graphs, transactions
@@ -31,7 +31,7 @@ from graphedit.storage.read import ModelSource, read
 from graphedit.storage.skeleton import Skeleton
 from graphedit.targets import opset as versions
 from graphedit.tensor import Tensor
-from graphedit.transforms import batch, extract, inline, prefix, shapes, simplify, split
+from graphedit.transforms import assume, batch, extract, inline, prefix, shapes, simplify, split
 from graphedit.transforms.merge import merged
 from graphedit.verify import verify
 
@@ -100,7 +100,7 @@ class Graph(ScopeState, Chainable, Shown):
     @property
     def dynamic_tensors(self) -> Handles[Tensor]:
         """The tensors, bodies included, that have a size that is not a known number."""
-        return Handles(tensor for tensor in shapes.in_order(self) if not tensor.is_static)
+        return Handles(tensor for tensor in resizing.in_order(self) if not tensor.is_static)
 
     @property
     def opset(self) -> int:
@@ -198,6 +198,7 @@ class Graph(ScopeState, Chainable, Shown):
     infer_shapes = shapes.infer_shapes
     clear_shapes = shapes.clear_shapes
     fix_dims = shapes.fix_dims
+    assume = assume.assume
     set_batch = batch.set_batch
     convert_opset = versions.convert_opset
     simplify = simplify.simplify

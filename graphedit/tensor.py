@@ -63,13 +63,26 @@ class Tensor(TensorState, Chainable, Arithmetic, Shown):
 
     @property
     def shape(self) -> Shape | None:
-        """Numbers, symbols and `None`s, inferred on demand. `None` if the rank is unknown."""
+        """Numbers, strings and `None`s, inferred on demand. `None` if the rank is unknown.
+
+        A string is a symbol, or an expression of the inputs' symbols in Python's syntax. It is true
+        whenever the model runs and gives no empty output. Declarations only fill the gaps.
+
+        >>> g = ge.example()
+        >>> g.op.Flatten(g.op.Concat("x", "x", axis=1), axis=2).shape
+        ('2*batch*length', 16)
+        """
         return declarations.shown(live_tensor(self)).shape
 
     @property
     def proved_shape(self) -> Shape | None:
-        """`shape`, less what only a declaration in the file says. Base a rewrite on this one."""
-        return declarations.shown(live_tensor(self)).shape
+        """`shape`, less what only a declaration in the file says. Base a rewrite on this one.
+
+        >>> g = ge.example()
+        >>> g.op.NonZero("x").proved_shape
+        (3, None)
+        """
+        return declarations.shown_as_proved(live_tensor(self)).shape
 
     @property
     def is_static(self) -> bool:

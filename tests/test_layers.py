@@ -14,7 +14,6 @@ EXEMPT = {
     "rewrite/worklist.py",
     "transforms/batch.py",
     "transforms/layout.py",
-    "transforms/shapes.py",
 }
 
 ROOT = Path(__file__).parent.parent

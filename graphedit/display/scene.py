@@ -135,7 +135,7 @@ class Scene:
     def _node(self, node: Node) -> str:
         title, mark = self._marked(node, words.operator(node))
         if self._marks is None:
-            paint, details = palette.paint_of(node._op_type), _details(node)
+            paint, details = palette.paint_of(constants.entry_of(node).kind), _details(node)
         elif mark is None:
             paint, details = palette.OTHER, []
         else:

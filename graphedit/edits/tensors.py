@@ -203,7 +203,7 @@ def set_type(
     with editing(tensor, "set_type"):
         known = declarations.shown(tensor)
         elem = known.elem if dtype is ... else arrays.elem_type(dtype)
-        dims = known.shape if shape is ... else facts.checked_shape(shape)
+        dims = known.dims if shape is ... else facts.checked_shape(shape)
         stated = Fact(elem, dims, known.other if dtype is ... and shape is ... else b"")
         held = constants.held(tensor)
         if held is not None and facts.conflict(stated, actual := facts.from_constant(held)):

@@ -2,37 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 from onnx import TensorProto, TensorShapeProto, TypeProto
 
 from graphedit.errors import EditError, LoadError
 from graphedit.storage import arrays, wire
+from graphedit.symbolic import Expr, Size, spell, symbol
 
+# A shape as users see it, and as inference holds it. None is a size of which nothing is known.
 Dim = int | str | None
 Shape = tuple[Dim, ...]
-# Starts the symbol of a size that has no name. Such symbols tell equal unknowns from others.
-ANONYMOUS = "\N{INVERTED QUESTION MARK}"
+Sizes = tuple[Size | None, ...]
+Values = tuple[Any, ...]
+
 MOST_VALUES = 64
-INDEX_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
+# Floats that bear on a size, such as Resize's scales, come in short lists.
+_MOST_FLOATS = 12
+ELEMS = frozenset(TensorProto.DataType.values())
+INTEGERS = frozenset(code for name, code in TensorProto.DataType.items() if "INT" in name)
+FLOATS = frozenset({TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16})
 
 
 class Fact(NamedTuple):
+    # ONNX's number for the element type, or 0.
     elem: int = 0
-    dims: Shape | None = None
+    # None if even the rank is unknown.
+    dims: Sizes | None = None
     # A serialized TypeProto, for sequences, maps and the like.
     other: bytes = b""
-    # The elements of a short integer vector or scalar, such as a shape.
-    values: Shape | None = None
-    # A serialized TensorProto, for a short constant of another type.
-    data: bytes = b""
+    # The elements of a small tensor such as a shape, flattened: numbers, expressions and Nones.
+    values: Values | None = None
+    # For a tensor of indices: the least and the greatest that it may hold.
+    extent: tuple[Size, Size] | None = None
     # Whether the rank is unknown only because an operator upstream could not be inferred.
-    blind: bool = False
+    is_opaque: bool = False
 
     @property
-    def type(self) -> tuple[int, Shape | None, bytes]:
+    def type(self) -> tuple[int, Sizes | None, bytes]:
         return self.elem, self.dims, self.other
 
     @property
@@ -40,30 +50,31 @@ class Fact(NamedTuple):
         return bool(self.elem or self.other)
 
     @property
+    def is_complete(self) -> bool:
+        """Whether no declaration could add to it."""
+        return bool(self.elem) and self.dims is not None and all(map(is_known, self.dims))
+
+    @property
     def shape(self) -> Shape | None:
         """As users see it."""
-        return None if self.dims is None else tuple(d if is_known(d) else None for d in self.dims)
+        return None if self.dims is None else tuple(map(dim_of, self.dims))
 
 
-UNKNOWN = Fact(blind=True)
+UNKNOWN = Fact(is_opaque=True)
 
 
-class Basis(NamedTuple):
-    """What inference alone says of a tensor, and what it was told."""
-
-    inferred: Fact
-    given: tuple[Fact | None, ...] = ()
+def is_known(size: Size | None) -> bool:
+    """Whether it is a number, or made of symbols alone."""
+    return size.is_named if isinstance(size, Expr) else size is not None
 
 
-class Outcome(NamedTuple):
-    """The result of inferring one node."""
-
-    outputs: tuple[Fact, ...]
-    error: str = ""
+def dim_of(size: Size | None) -> Dim:
+    return (spell(size) if size.is_named else None) if isinstance(size, Expr) else size
 
 
-def is_known(dim: Dim) -> bool:
-    return isinstance(dim, int) or (dim is not None and ANONYMOUS not in dim)
+def size_of(dim: Dim) -> Size | None:
+    """A name is one symbol, however it is spelt."""
+    return symbol(dim) if isinstance(dim, str) else dim
 
 
 def read_dim(dim: TensorShapeProto.Dimension) -> Dim:
@@ -73,23 +84,29 @@ def read_dim(dim: TensorShapeProto.Dimension) -> Dim:
 
 
 def from_type(proto: TypeProto) -> Fact:
+    return _from_serialized_type(proto.SerializeToString())
+
+
+@lru_cache(maxsize=4096)
+def _from_serialized_type(data: bytes) -> Fact:
+    proto = TypeProto.FromString(data)
     kind = proto.WhichOneof("value")
     if kind != "tensor_type":
         return Fact(other=wire.clone(proto, "denotation").SerializeToString()) if kind else UNKNOWN
     tensor = proto.tensor_type
-    dims = tuple(map(read_dim, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return Fact(tensor.elem_type, dims)
+    dims = tuple([size_of(read_dim(dim)) for dim in tensor.shape.dim])
+    return Fact(tensor.elem_type, dims if tensor.HasField("shape") else None)
 
 
 @lru_cache(maxsize=4096)
-def to_type(elem: int, dims: Shape | None, other: bytes = b"") -> TypeProto:
+def to_type(elem: int, shape: Shape | None, other: bytes = b"") -> TypeProto:
     """A shared proto, which must not be changed."""
     proto = TypeProto.FromString(other)
     if elem:
         proto.tensor_type.elem_type = elem
-    if dims is not None:
+    if shape is not None:
         proto.tensor_type.shape.SetInParent()
-        for dim in dims:
+        for dim in shape:
             entry = proto.tensor_type.shape.dim.add()
             if isinstance(dim, int):
                 entry.dim_value = dim
@@ -98,35 +115,53 @@ def to_type(elem: int, dims: Shape | None, other: bytes = b"") -> TypeProto:
     return proto
 
 
+def type_proto(fact: Fact) -> TypeProto:
+    return to_type(fact.elem, fact.shape, fact.other)
+
+
 def from_constant(proto: arrays.AnyTensorProto) -> Fact:
     elem, dims = arrays.dense_part(proto).data_type, tuple(proto.dims[:])
-    if len(dims) > 1 or (dims and dims[0] > MOST_VALUES) or elem == TensorProto.STRING:
+    if elem in INTEGERS or elem == TensorProto.BOOL:
+        most = MOST_VALUES
+    else:
+        most = _MOST_FLOATS if elem in FLOATS and len(dims) <= 1 else -1
+    if not 0 <= arrays.element_count(dims) <= most:
         return Fact(elem, dims)
+    if isinstance(proto, TensorProto) and (raw := proto.raw_data):
+        return _from_raw_data(elem, dims, raw)
+    return Fact(elem, dims, values=_values_in(proto))
+
+
+@lru_cache(maxsize=4096)
+def _from_raw_data(elem: int, dims: tuple[int, ...], raw: bytes) -> Fact:
+    """An export has the same few small constants thousands of times."""
+    return Fact(elem, dims, values=_values_in(TensorProto(data_type=elem, dims=dims, raw_data=raw)))
+
+
+def _values_in(proto: arrays.AnyTensorProto) -> Values | None:
     try:
-        array = arrays.to_array(proto)
+        array = arrays.to_array(proto).reshape(-1)
     except LoadError:
-        return Fact(elem, dims)
-    if elem in INDEX_TYPES:
-        return Fact(elem, dims, values=tuple(map(int, array.reshape(-1).tolist())))
-    return Fact(elem, dims, data=arrays.to_proto(array).SerializeToString())
+        return None
+    if array.dtype.kind == "f":
+        return tuple(array.tolist()) if np.isfinite(array).all() else None
+    return tuple(map(int, array.tolist()))
 
 
 def to_constant(fact: Fact) -> TensorProto | None:
     """The tensor's value, if all of it is known."""
-    if fact.data:
-        return TensorProto.FromString(fact.data)
-    numbers = integers(fact.values)
-    if numbers is None or fact.dims is None:
+    dims = integers(fact.dims)
+    if fact.values is None or dims is None:
         return None
-    proto = TensorProto(data_type=fact.elem, dims=[len(numbers)] * len(fact.dims))
-    (proto.int64_data if fact.elem == TensorProto.INT64 else proto.int32_data).extend(numbers)
-    return proto
+    if not all(isinstance(value, int | float) for value in fact.values):
+        return None
+    return arrays.to_proto(np.array(fact.values, arrays.numpy_dtype(fact.elem)).reshape(dims))
 
 
-def integers(dims: Shape | None) -> list[int] | None:
-    """The same list, if it holds numbers alone."""
-    numbers = [dim for dim in dims or () if isinstance(dim, int)]
-    return numbers if dims is not None and len(numbers) == len(dims) else None
+def integers(items: Sequence[object] | None) -> list[int] | None:
+    """The same list, if it holds whole numbers alone."""
+    numbers = [item for item in items or () if isinstance(item, int)]
+    return numbers if items is not None and len(numbers) == len(items) else None
 
 
 def conflict(first: Fact, second: Fact) -> bool:
@@ -144,25 +179,37 @@ def conflict(first: Fact, second: Fact) -> bool:
 
 
 def refine(fact: Fact, extra: Fact) -> Fact:
-    """`fact`, with its gaps filled from one that does not conflict with it."""
+    """`fact`, with numbers and missing names from one that does not conflict with it."""
+    return _merged(fact, extra, lambda ours, theirs: certainty(theirs) > certainty(ours))
+
+
+def fill_gaps(fact: Fact, extra: Fact) -> Fact:
+    """`fact`, with what it does not know taken from `extra`, unless the two conflict."""
+    if conflict(fact, extra):
+        return fact
+    return _merged(fact, extra, lambda ours, theirs: certainty(ours) < min(certainty(theirs), 2))
+
+
+def _merged(fact: Fact, extra: Fact, is_better: Callable[[Any, Any], bool]) -> Fact:
     if fact.other or extra.other:
         return Fact(other=fact.other or extra.other)
     dims = fact.dims if extra.dims is None else extra.dims
     if fact.dims is not None and extra.dims is not None:
         dims = tuple(
-            b if _certainty(b) > _certainty(a) else a
-            for a, b in zip(fact.dims, extra.dims, strict=True)
+            b if is_better(a, b) else a for a, b in zip(fact.dims, extra.dims, strict=True)
         )
-    return fact._replace(elem=fact.elem or extra.elem, dims=dims, blind=fact.blind and dims is None)
+    is_opaque = fact.is_opaque and dims is None
+    return Fact(fact.elem or extra.elem, dims, b"", fact.values, fact.extent, is_opaque)
 
 
 def with_hint(known: Fact, hint: Fact | None) -> Fact:
-    """`known`, with its gaps filled from `hint` unless the two conflict."""
+    """`known`, refined by `hint` unless the two conflict."""
     return known if hint is None or conflict(known, hint) else refine(known, hint)
 
 
-def _certainty(dim: Dim) -> int:
-    return 3 if isinstance(dim, int) else 2 if is_known(dim) else 0 if dim is None else 1
+def certainty(size: Size | None) -> int:
+    """Ranks the ways to give one size: nothing, an unknown, symbols, a number."""
+    return 3 if isinstance(size, int) else 0 if size is None else 1 + size.is_named
 
 
 def common(first: Fact, second: Fact) -> Fact:
@@ -172,10 +219,10 @@ def common(first: Fact, second: Fact) -> Fact:
     dims = None
     if first.dims is not None and second.dims is not None and len(first.dims) == len(second.dims):
         dims = tuple(a if a == b else None for a, b in zip(first.dims, second.dims, strict=True))
-    return Fact(first.elem or second.elem, dims, blind=first.blind or second.blind)
+    return Fact(first.elem or second.elem, dims, is_opaque=first.is_opaque or second.is_opaque)
 
 
-def checked_shape(shape: Iterable[object] | None) -> Shape | None:
+def checked_shape(shape: Iterable[object] | None) -> Sizes | None:
     """A shape that a user gave."""
     if shape is None:
         return None
@@ -189,7 +236,7 @@ def checked_shape(shape: Iterable[object] | None) -> Shape | None:
             dims.append(None if dim == -1 else dim.__index__())
         else:
             raise EditError(f"{dim!r} is not a size. Give a count, a symbol's name or None.")
-    return tuple(dims)
+    return tuple(map(size_of, dims))
 
 
 def describe(fact: Fact) -> str:
@@ -201,7 +248,7 @@ def describe(fact: Fact) -> str:
     return name + ("" if fact.shape is None else describe_shape(fact.shape))
 
 
-def describe_shape(shape: Shape) -> str:
+def describe_shape(shape: Sequence[object]) -> str:
     return f"[{','.join('?' if dim is None else str(dim) for dim in shape)}]"
 
 
@@ -225,18 +272,20 @@ def _shapes_in(proto: TypeProto) -> list[TensorShapeProto]:
 
 
 def symbols(fact: Fact) -> list[str]:
-    """Those of a sequence's items too."""
-    inner = [
-        read_dim(dim) for shape in _shapes_in(TypeProto.FromString(fact.other)) for dim in shape.dim
-    ]
-    return [dim for dim in (*(fact.shape or ()), *inner) if isinstance(dim, str)]
+    """The names in its sizes, those of a sequence's items too."""
+    inner = (dim for shape in _shapes_in(TypeProto.FromString(fact.other)) for dim in shape.dim)
+    sizes = (*(fact.dims or ()), *(size_of(read_dim(dim)) for dim in inner))
+    leaves = (leaf for size in sizes if isinstance(size, Expr) for leaf in size.leaves)
+    return [leaf.name for leaf in leaves if leaf.kind == "symbol"]
 
 
-def map_dims(fact: Fact, change: Callable[[Dim], Dim]) -> Fact:
+def map_dims(fact: Fact, change: Callable[[Size | None], Size | None]) -> Fact:
     if not fact.other:
-        return Fact(fact.elem, fact.dims and tuple(map(change, fact.dims)), blind=fact.blind)
+        dims = fact.dims and tuple(map(change, fact.dims))
+        return Fact(fact.elem, dims, is_opaque=fact.is_opaque)
     proto = TypeProto.FromString(fact.other)
     for shape in _shapes_in(proto):
         for dim in shape.dim:
-            dim.CopyFrom(to_type(0, (change(read_dim(dim)),)).tensor_type.shape.dim[0])
+            changed = dim_of(change(size_of(read_dim(dim))))
+            dim.CopyFrom(to_type(0, (changed,)).tensor_type.shape.dim[0])
     return Fact(other=proto.SerializeToString())

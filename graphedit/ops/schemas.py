@@ -1,25 +1,21 @@
-"""What ONNX's schemas say of an operator, in a form that is quick to ask."""
+"""What the schemas of onnx and onnxruntime say of an operator, in a form that is quick to ask."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from onnx import AttributeProto, TensorProto, defs
 
 from graphedit.errors import EditError, suggestion
+from graphedit.ops import runtime_schemas
 
 OFFICIAL_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview.training")
-RANDOM = frozenset(
-    "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike".split()
-)
-BROADCASTING = frozenset(
-    """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less
-    LessOrEqual Max Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor""".split()
-)
 # Inputs that were attributes of another name in earlier opsets.
 FORMER_NAMES = {("Pad", "constant_value"): "value", ("TopK", "K"): "k"}
+# The domain and name of each operator that the user has vouched for.
+defined: set[tuple[str, str]] = set()
 _SINGLE = defs.OpSchema.FormalParameterOption.Single
 _VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
 
@@ -30,6 +26,7 @@ class Schema:
         self.name, self.since = raw.name, raw.since_version
         self.inputs = [formal.name for formal in raw.inputs]
         self.input_types = [formal.type_str for formal in raw.inputs]
+        self.output_types = [formal.type_str for formal in raw.outputs]
         self.required_inputs = [i for i, f in enumerate(raw.inputs) if f.option == _SINGLE]
         self.is_variadic = bool(raw.inputs) and raw.inputs[-1].option == _VARIADIC
         self.has_variadic_outputs = bool(raw.outputs) and raw.outputs[-1].option == _VARIADIC
@@ -45,10 +42,38 @@ class Schema:
     def type_of_input(self, index: int) -> str:
         return self.input_types[min(index, len(self.input_types) - 1)] if self.inputs else ""
 
-    def allowed_elems(self, type_str: str) -> list[int]:
+    @cached_property
+    def _allowed(self) -> dict[str, list[int]]:
         constraints = {c.type_param_str: c.allowed_type_strs for c in self.raw.type_constraints}
-        names = [t[7:-1] for t in constraints.get(type_str, [type_str]) if t.startswith("tensor(")]
-        return [TensorProto.DataType.Value(name.upper()) for name in names]
+        codes = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items()}
+        return {
+            type_str: [codes[t] for t in constraints.get(type_str, [type_str]) if t in codes]
+            for type_str in (*constraints, *self.input_types, *self.output_types)
+        }
+
+    def allowed_elems(self, type_str: str) -> list[int]:
+        return self._allowed.get(type_str, [])
+
+    def output_elems(self, given: Sequence[int | None], count: int) -> list[int]:
+        """The element types that the schema fixes, or ties to an input's. 0 for the others."""
+        tied = {self.type_of_input(i): elem for i, elem in list(enumerate(given))[::-1] if elem}
+        kinds = [*self.output_types, *self.output_types[-1:] * count][:count]
+        allowed = [self.allowed_elems(kind) for kind in kinds]
+        return [
+            elems[0] if len(elems) == 1 else tied.get(kind, 0)
+            for kind, elems in zip(kinds, allowed, strict=True)
+        ]
+
+    def type_violation(self, given: Sequence[int | None]) -> str | None:
+        """Why the operator cannot take inputs of these element types."""
+        tied: dict[str, int] = {}
+        for index, elem in enumerate(given):
+            kind = self.type_of_input(index)
+            if elem and elem not in self.allowed_elems(kind):
+                return f"input {index} cannot be of that type"
+            if elem and not self.is_variadic and tied.setdefault(kind, elem) != elem:
+                return f"input {index} must have the type of an earlier one"
+        return None
 
     def attribute_for_input(self, name: str) -> str | None:
         """The attribute that stands here for what is an input in other opsets."""
@@ -106,6 +131,9 @@ def _count(least: int, most: int, noun: str) -> str:
 
 @cache
 def lookup(op_type: str, version: int | None, domain: str = "") -> Schema | None:
+    if domain == runtime_schemas.DOMAIN:
+        found = runtime_schemas.schemas().get(op_type) if version else None
+        return None if found is None else Schema(found)
     try:
         raw = defs.get_schema(op_type, min(version, 2**31 - 1), domain) if version else None
     except (defs.SchemaError, TypeError):
@@ -154,19 +182,36 @@ def why_unknown(op_type: str, version: int | None, domain: str) -> str:
     homes = [d for d, name in _history() if name == op_type]
     if homes:
         return f"{op_type} is of the domain {homes[0]!r}. Pass domain={homes[0]!r}."
-    near = suggestion(op_type, operators(version or 1, domain))
     return (
-        f"ONNX has no operator {op_type!r}.{near if 'mean' in near else ''} "
+        f"ONNX has no operator {op_type!r}.{nearest(op_type, version or 1, domain)} "
         "For one of your own, pass its domain=."
     )
+
+
+def is_official(op_type: str, domain: str) -> bool:
+    return (domain, op_type) in _history()
+
+
+def nearest(op_type: str, version: int = 10_000, domain: str = "") -> str:
+    """A sentence that suggests operators of like name, or nothing."""
+    near = suggestion(op_type, operators(version, domain))
+    return near if "mean" in near else ""
 
 
 def require(op_type: str, version: int | None, domain: str) -> Schema | None:
     """The schema, or None for an operator of a domain that onnx does not define."""
     schema = lookup(op_type, version, domain)
-    if schema is None and domain in OFFICIAL_DOMAINS:
+    if schema is not None or (domain, op_type) in defined:
+        return schema
+    if domain in OFFICIAL_DOMAINS:
         raise EditError(why_unknown(op_type, version, domain))
-    return schema
+    if domain == runtime_schemas.DOMAIN:
+        near = suggestion(op_type, runtime_schemas.schemas())
+        raise EditError(
+            f"The installed onnxruntime has no operator {op_type!r} in {domain!r}."
+            f"{near if 'mean' in near else ''} If yours has, call define() for it first."
+        )
+    return None
 
 
 def require_ever(op_type: str, domain: str, attributes: Iterable[str]) -> None:

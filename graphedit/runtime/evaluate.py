@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from graphedit.core.check import dump
-from graphedit.core.infer import inference, operators
+from graphedit.core.infer import calls, inference, onnx_inference
 from graphedit.core.ir import constants, scopes
 from graphedit.core.mutate import header
 from graphedit.errors import RunError
@@ -27,9 +27,9 @@ def evaluate(node: Node) -> list[Any]:
     if node._bodies or computed:
         cause = "it has bodies" if node._bodies else f"{computed[0]._name!r} is not a constant"
         raise RunError(f"{scopes.label(node)} cannot be computed alone: {cause}. Use run().")
-    model = operators.model_around(node, ())
+    model = onnx_inference.model_around(node, ())
     model.ir_version = header.least_ir_version(scopes.opsets(node._graph).get("", 1))
-    model.functions.extend(map(dump.function_proto, operators.called_functions([node])))
+    model.functions.extend(map(dump.function_proto, calls.called_functions([node])))
     for index, tensor in enumerate(node._inputs):
         if tensor is not None and (held := constants.held(tensor)) is not None:
             dense = (
@@ -44,7 +44,7 @@ def evaluate(node: Node) -> list[Any]:
     values = [results.get(f"out{index}") for index in range(len(node._outputs))]
     for tensor, value in zip(node._outputs, values, strict=True):
         dtype = (
-            None if tensor is None else arrays.numpy_dtype(inference.basis(tensor).inferred.elem)
+            None if tensor is None else arrays.numpy_dtype(inference.types(tensor).inferred.elem)
         )
         if dtype is not None and dtype != getattr(value, "dtype", None):
             raise RunError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from graphedit.core.ir import scopes
@@ -40,15 +41,16 @@ def first_that_runs(
 def sample_inputs(graph: Graph, seed: int = 0, dims: Dims | None = None) -> dict[str, Any]:
     """Feeds of the right types and shapes: floats of both signs, and small valid integers.
 
-    `dims` maps symbols to sizes, and input names to shapes. Where it leaves sizes open, the
-    model is run to find ones that it takes, trying those other than 1 first.
+    `dims` maps symbols to sizes, and input names to shapes. The sizes that it leaves open keep
+    what `assume` has stated, and the equalities and bounds that the nodes imply. The model is run
+    to find ones that it takes, trying those other than 1 first.
 
     >>> ge.example().sample_inputs(dims={"batch": 4, "length": 9})["x"].shape
     (4, 9, 16)
     """
     require_main(graph)
     sampler = Sampler.of(graph, None, dims)
-    plans = list(sampler.plans())
+    plans = list(islice(sampler.plans(), 2))
     if len(plans) > 1:
         with suppress(RunError), session(graph) as runner:
             return first_that_runs(sampler, runner, seed)[0]

@@ -3,30 +3,36 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import starmap
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from onnx import TypeProto
 
 from graphedit import limits
-from graphedit.core.infer import inference
+from graphedit.core.infer import declarations, inference
 from graphedit.core.ir import constants, scopes
+from graphedit.core.mutate import resizing
 from graphedit.errors import EditError, RunError, suggestion
-from graphedit.ops import facts
-from graphedit.ops.facts import Dim, Fact
+from graphedit.ops import Kind, Trait, facts
+from graphedit.ops.facts import Fact
+from graphedit.runtime import sizes
 from graphedit.storage import arrays
+from graphedit.symbolic import Expr, Size, symbol
+from graphedit.symbolic.solve import Solver
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
+    from graphedit.symbolic.expression import Atom
     from graphedit.tensor import Tensor
 
 Feeds = Mapping[str, Any]
 Dims = Mapping[str, int | Sequence[int]]
 _MOST_GUESSED_ELEMENTS = 2**24
-_CHANGE_NO_VALUE = ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose")
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,8 @@ class Plan:
     step: int = 0
     seed: int = 0
     values: Literal["plain", "wide", "positive"] = "plain"
+    # Whether the sizes are moved to what the nodes are likely to need, and not only certain to.
+    takes_hints: bool = True
 
 
 # Small first. The larger ones suit models with strides, windows and frames.
@@ -63,37 +71,51 @@ def fed_inputs(graph: Graph) -> list[Tensor]:
 
 
 class Sampler:
-    """`inputs` has, for each name, the input that it stands for in each model."""
+    """`inputs` has, for each name, the input that it stands for in each model.
+
+    Sizes suit what `model` needs, so that an edit cannot narrow the sizes that it is tried at.
+    """
 
     def __init__(
-        self, inputs: Mapping[str, Sequence[Tensor]], feeds: Feeds, dims: Dims | None
+        self, model: Graph, inputs: Mapping[str, Sequence[Tensor]], feeds: Feeds, dims: Dims | None
     ) -> None:
-        self.inputs = inputs
+        self.model, self.inputs = model, inputs
         self.types = {name: _agreed(tensors) for name, tensors in inputs.items()}
         self.given = {name: self._conformed(name, value) for name, value in feeds.items()}
         self.shapes: dict[str, tuple[int, ...]] = {}
-        self.sizes: dict[Dim, int] = {}
+        self.sizes: dict[Atom, int] = {}
         # Indices that are worth trying, by input.
         self.wanted: dict[str, list[int]] = {}
         self._read_dims(dims or {})
         for name, tensors in inputs.items():
-            known: Sequence[Dim] | None = self.shapes.get(name, self.types[name].dims)
+            known: Sequence[object] | None = self.shapes.get(name, self.types[name].dims)
             known = (
                 np.shape(self.given[name])
                 if name in self.given and self.types[name].elem
                 else known
             )
             for tensor in tensors:
-                for dim, size in zip(inference.fact(tensor).dims or (), known or (), strict=False):
-                    if isinstance(dim, str) and isinstance(size, int):
-                        self.sizes.setdefault(dim, size)
+                own = declarations.shown(tensor).dims
+                for dim, size in zip(own or (), known or (), strict=False):
+                    if isinstance(dim, Expr) and isinstance(size, int):
+                        self.sizes.setdefault(dim.leaves[0], size)
+        self._typed = [(t, self.types[name]) for name, ts in inputs.items() for t in ts]
+        models = dict.fromkeys(tensor._graph for tensor, _ in self._typed)
+        self._assumed = [c for graph in models for c in sizes.assumed(graph, self._typed)]
+        self._solvers: dict[bool, Solver] = {}
+        for relation in self._assumed if dims else ():
+            if relation.fails_at(self.sizes):
+                raise RunError(
+                    f"dims={dict(dims or {})} breaks the assumption {resizing.describe(relation)}. "
+                    "Give sizes that fit it."
+                )
 
     @classmethod
     def of(cls, graph: Graph, feeds: Feeds | None, dims: Dims | None) -> Sampler:
         require_inputs(feeds or {}, [graph])
         inputs = {tensor._name: [tensor] for tensor in fed_inputs(graph)}
         inputs |= {t._name: [t] for t, _ in graph._inputs if t._name in (feeds or {})}
-        return cls(inputs, feeds or {}, dims)
+        return cls(graph, inputs, feeds or {}, dims)
 
     def _conformed(self, name: str, value: Any) -> Any:
         dtype = arrays.numpy_dtype(self.types[name].elem) if name in self.types else None
@@ -110,7 +132,7 @@ class Sampler:
             raise RunError(f"The feed for {name!r} cannot be used: {error}") from None
 
     def _read_dims(self, dims: Dims) -> None:
-        declared = [inference.fact(t).shape or () for ts in self.inputs.values() for t in ts]
+        declared = [declarations.shown(t).shape or () for ts in self.inputs.values() for t in ts]
         symbols = dict.fromkeys(dim for shape in declared for dim in shape if isinstance(dim, str))
         for key, value in dims.items():
             is_size = isinstance(value, int | np.integer)
@@ -122,7 +144,7 @@ class Sampler:
             if min(sizes, default=0) < 0:
                 raise RunError(f"{value!r} cannot be the size of {key!r}: sizes are 0 or more.")
             if is_size:
-                self.sizes[key] = sizes[0]
+                self.sizes[symbol(key).leaves[0]] = sizes[0]
             elif facts.conflict(self.types[key], Fact(dims=sizes)):
                 raise RunError(
                     f"Input {key!r} is {facts.describe(self.types[key])}, not {list(sizes)}."
@@ -139,29 +161,55 @@ class Sampler:
         known = [np.shape(v) for v in self.given.values() if isinstance(v, np.ndarray)]
         batches = [shape[0] for shape in (*known, *self.shapes.values()) if shape][:1]
         seen: set[object] = set()
-        for plan in [replace(p, batch=batch) for batch in batches for p in _LADDER] + _LADDER:
+        ladder = [replace(p, batch=batch) for batch in batches for p in _LADDER] + _LADDER
+        for plan in (*ladder, *(replace(p, takes_hints=False) for p in ladder)):
             shapes = tuple(self._shapes(plan).values())
             is_modest = not seen or sum(map(math.prod, shapes)) <= _MOST_GUESSED_ELEMENTS
             if shapes not in seen and is_modest:
                 seen.add(shapes)
                 yield plan
 
+    def _wishes(self, plan: Plan) -> dict[Atom, int]:
+        """The plan's size for each symbol that is still open."""
+        wishes: dict[Atom, int] = {}
+        others = 0
+        for name in self.sampled:
+            dims = _innermost(self.types[name]).dims or ()
+            free = [axis for axis, dim in enumerate(dims) if not isinstance(dim, int)]
+            for axis, dim in enumerate(dims):
+                leaf = dim.leaves[0] if isinstance(dim, Expr) else None
+                if leaf is not None and leaf not in self.sizes and leaf not in wishes:
+                    # A recurrent state has the batch second, as in [layers, ?, hidden].
+                    is_state = free == [1] and len(dims) > 2 and not facts.is_known(dim)
+                    is_batch = axis == 0 or is_state
+                    wishes[leaf] = plan.batch if is_batch else plan.size + plan.step * others
+                    others += not is_batch
+        return wishes
+
+    def _solver(self, takes_hints: bool, free: Container[Atom]) -> Solver:
+        if takes_hints not in self._solvers:
+            found = []
+            for condition in (*self._assumed, *sizes.implied(self.model, self._typed)):
+                with suppress(ArithmeticError):
+                    found += [condition.at(self.sizes)] * (takes_hints or condition.is_certain)
+            open_ones = (c for c in found if all(leaf in free for leaf in c.leaves))
+            self._solvers[takes_hints] = Solver(open_ones)
+        return self._solvers[takes_hints]
+
     def _shapes(self, plan: Plan) -> dict[str, tuple[int, ...]]:
-        sizes, others = dict(self.sizes), 0
+        wishes = self._wishes(plan)
+        chosen = self.sizes | (wishes and self._solver(plan.takes_hints, wishes).sizes(wishes))
+
+        def size(axis: int, dim: Size | None) -> int:
+            if dim is None:  # Only the items of a sequence have sizes without even a label.
+                return plan.size if axis else plan.batch
+            return dim if isinstance(dim, int) else chosen[dim.leaves[0]]
+
         shapes = {}
         for name in self.sampled:
             dims = _innermost(self.types[name]).dims
-            free = [axis for axis, dim in enumerate(dims or ()) if not isinstance(dim, int)]
-            shape = [plan.batch, plan.size] if dims is None else []
-            for axis, dim in enumerate(dims or ()):
-                if not isinstance(dim, int) and (dim is None or dim not in sizes):
-                    # A recurrent state has the batch second, as in [layers, ?, hidden].
-                    is_state = free == [1] and len(dims or ()) > 2 and not facts.is_known(dim)
-                    is_batch = axis == 0 or is_state
-                    sizes[dim] = plan.batch if is_batch else plan.size + plan.step * others
-                    others += not is_batch
-                shape.append(dim if isinstance(dim, int) else sizes[dim])
-            shapes[name] = self.shapes.get(name, tuple(shape))
+            made = tuple(starmap(size, enumerate((None, None) if dims is None else dims)))
+            shapes[name] = self.shapes.get(name, made)
         return shapes
 
     def feeds(self, plan: Plan) -> dict[str, Any]:
@@ -220,7 +268,9 @@ class Sampler:
             return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape)
         if plan.values == "wide":
             return random.choice([1, 2, 3, 5] + [-3, -2, -1] * (dtype.kind == "i"), shape)
-        is_count = len(shape) <= 1 or any(scopes.is_op(n, "Div", "Mod") for n in tensor._uses)
+        is_count = len(shape) <= 1 or any(
+            constants.entry_of(n).has(Trait.DIVIDES) for n in tensor._uses
+        )
         return random.integers(1, 3, shape) if is_count else random.integers(0, 2, shape)
 
 
@@ -231,15 +281,13 @@ def tables(tensor: Tensor) -> list[tuple[Tensor, int]]:
         index = pending.pop()
         for node in scopes.readers(index):
             data, result = node._inputs[0], node._outputs[0] if node._outputs else None
-            if (
-                scopes.is_op(node, *_CHANGE_NO_VALUE)
-                and data is index
-                and result
-                and result not in seen
-            ):
+            entry = constants.entry_of(node)
+            is_cast = entry.kind is Kind.CONVERSION and entry.has(Trait.ELEMENTWISE)
+            keeps_values = is_cast or entry.has(Trait.MOVES_DATA)
+            if keeps_values and data is index and result and result not in seen:
                 seen.add(result)
                 pending.append(result)
-            elif scopes.is_op(node, "Gather", "GatherElements") and data and data is not index:
+            elif entry.has(Trait.LOOKS_UP) and data and node._inputs[1] is index:
                 dims, axis = inference.fact(data).dims or (), constants.attribute(node, "axis")
                 size = (
                     dims[axis] if isinstance(axis, int) and -len(dims) <= axis < len(dims) else None
@@ -249,7 +297,7 @@ def tables(tensor: Tensor) -> list[tuple[Tensor, int]]:
 
 
 def _agreed(tensors: Sequence[Tensor]) -> Fact:
-    return reduce(facts.with_hint, map(inference.fact, tensors))
+    return reduce(facts.with_hint, map(declarations.shown, tensors))
 
 
 def _innermost(fact: Fact) -> Fact:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphedit.core.check import dump
 from graphedit.errors import RunError
+from graphedit.ops.runtime_schemas import import_onnxruntime
 from graphedit.progress import progress
 from graphedit.storage import wire
 from graphedit.storage.skeleton import Skeleton
@@ -82,8 +83,7 @@ def session(
 
 @contextmanager
 def session_of(skeleton: Skeleton, *, profile: bool = False, threads: int = 0) -> Iterator[Session]:
-    import onnxruntime
-
+    onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple
 
 from graphedit.symbolic.expression import Atom, Expr, Size, from_terms, lowest, of_atom, terms_of
-from graphedit.symbolic.functions import as_extreme, exact_quotient, minimum, substitute
+from graphedit.symbolic.functions import as_extreme, minimum, substitute
 from graphedit.symbolic.proof import at_most
 
 
@@ -24,23 +25,25 @@ class Condition(NamedTuple):
         sides = (side.leaves for side in (self.left, self.right) if isinstance(side, Expr))
         return tuple(dict.fromkeys(leaf for side in sides for leaf in side))
 
+    @property
+    def has_no_whole_solution(self) -> bool:
+        """As in `2*n == 7`."""
+        terms = dict(terms_of(self.left - self.right))
+        constant, step = terms.pop((), 0), math.gcd(*terms.values())
+        return self.relation == "==" and step > 1 and constant % step != 0
+
+    def at(self, values: Mapping[Atom, Size]) -> Condition:
+        """With these values for its symbols. `ArithmeticError` if they are impossible."""
+        left, right = substitute(self.left, values), substitute(self.right, values)
+        return Condition(left, self.relation, right, self.is_certain)
+
     def fails_at(self, values: Mapping[Atom, Size]) -> bool:
         """Whether it cannot hold with these values, whatever the other symbols are."""
         try:
-            left, right = substitute(self.left, values), substitute(self.right, values)
+            left, _, right, _ = self.at(values)
         except ArithmeticError:
             return True
         return at_most(right + 1, left) or (self.relation == "==" and at_most(left + 1, right))
-
-
-def solved_for(leaf: Atom, left: Size, right: Size) -> Size | None:
-    """The value of `leaf` at which two sizes are equal, if one step of algebra gives it."""
-    difference = left - right
-    slope = dict(terms_of(difference)).get((leaf,), 0)
-    rest = difference - of_atom(leaf) * slope
-    if isinstance(rest, Expr) and leaf in rest.leaves:
-        return None
-    return exact_quotient(-rest, slope)
 
 
 class LowerBounds:

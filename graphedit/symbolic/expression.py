@@ -9,10 +9,9 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, ClassVar, Literal, Self, TypeAlias, cast
 from weakref import WeakValueDictionary
 
-Size: TypeAlias = "int | Expr"
 # Sorted, and with an atom once for each power. The empty product carries the constant.
 Product: TypeAlias = "tuple[Atom, ...]"
 Kind = Literal["symbol", "unknown", "//", "%", "min", "broadcast"]
@@ -24,18 +23,17 @@ class _Unique:
 
     __slots__ = ("__weakref__", "_key")
     _key: tuple[Any, ...]
-    _made: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
+    _made: ClassVar[WeakValueDictionary[tuple[Any, ...], Any]] = WeakValueDictionary()
     _lock = threading.RLock()
 
     def __new__(cls, *key: Any) -> Self:
-        found: Self | None = cls._made.get(key)
-        if found is None:
-            found = object.__new__(cls)
-            found._key = key
-            found._derive(*key)
-            with cls._lock:
-                found = cls._made.setdefault(key, found)
-        return found
+        if (known := cls._made.get(key)) is not None:
+            return cast("Self", known)
+        new = object.__new__(cls)
+        new._key = key
+        new._derive(*key)
+        with cls._lock:
+            return cast("Self", cls._made.setdefault(key, new))
 
     def _derive(self, *key: Any) -> None:
         raise NotImplementedError
@@ -70,15 +68,23 @@ class Atom(_Unique):
         self.order = f"2{kind}({','.join(map(order_of, args))})"
         self.low, self.high = _range_of(kind, args)
 
+    @property
+    def has_broadcast(self) -> bool:
+        inner = (arg.has_broadcast for arg in self.args if isinstance(arg, Expr))
+        return self.kind == "broadcast" or any(inner)
+
 
 class Expr(_Unique):
     """A size that is not a number. Make one from `symbol`, with `+ - * // %`."""
 
-    __slots__ = ("high", "is_named", "leaves", "length", "low", "terms")
+    __slots__ = ("has_broadcast", "high", "is_leaf", "is_named", "leaves", "length", "low", "terms")
     terms: tuple[tuple[Product, int], ...]
     leaves: tuple[Atom, ...]
     # Whether it is made of symbols alone, so that it means something to a reader.
     is_named: bool
+    # Whether it is one symbol or unknown, and nothing more.
+    is_leaf: bool
+    has_broadcast: bool
     # How long it is to write out, in numbers and atoms.
     length: int
     low: float
@@ -89,6 +95,8 @@ class Expr(_Unique):
         atoms = [atom for product, _ in self.terms for atom in product]
         self.leaves = _merged(atom.leaves for atom in atoms)
         self.is_named = all(leaf.kind == "symbol" for leaf in self.leaves)
+        self.is_leaf = self.atom is not None and not self.atom.args
+        self.has_broadcast = any(atom.has_broadcast for atom in atoms)
         self.length = sum(atom.length for atom in atoms)
         self.low = self.high = 0
         for product, coefficient in self.terms:
@@ -148,6 +156,9 @@ class Expr(_Unique):
 
     def __repr__(self) -> str:
         return text.spell(self)
+
+
+Size: TypeAlias = int | Expr
 
 
 def symbol(name: str) -> Expr:

@@ -153,7 +153,7 @@ def broadcast(*sizes: Size) -> Size:
     options.pop(1, None)
     if len(options) <= 1:
         return next(iter(options), 1)
-    numbers = [size for size in options if isinstance(size, int)]
+    numbers: list[Size] = [size for size in options if isinstance(size, int)]
     if len(numbers) > 1:
         raise ContradictionError(f"sizes {numbers[0]} and {numbers[1]} do not broadcast")
     if certain := numbers or [size for size in options if lowest(size) > 1]:
@@ -190,7 +190,8 @@ def substitute(size: Size, values: Mapping[Atom, Size]) -> Size:
 
 def product_of(sizes: Iterable[Size]) -> Size:
     """The sizes multiplied, which for a shape is its number of elements."""
-    number, rest = 1, None
+    number = 1
+    rest: Size | None = None
     for size in sizes:
         if isinstance(size, int):
             number *= size

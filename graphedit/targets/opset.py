@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import IR_VERSION, AttributeProto, GraphProto, NodeProto, TensorProto, version_converter
 
-from graphedit.core.infer import inference, operators
+from graphedit.core.infer import inference, onnx_inference
 from graphedit.core.ir import attributes, constants, order, reading, scopes, weight_counts
 from graphedit.core.mutate import build, header, primitives, wiring
 from graphedit.core.mutate.editing import edit
@@ -68,7 +68,7 @@ def convert_opset(graph: Graph, version: int, *, ir_version: int | None = None) 
         planner = _Planner(version)
         nodes = [n for root in roots for n in order.walk(root) if not n.domain and not n.function]
         plans = {node: plan for node in nodes if (plan := planner.plan(node)) is not None}
-        sound = [node for node in plans if not inference.outcome(node).error]
+        sound = [node for node in plans if not inference.objection(node)]
         header.set_ir_version(graph, ir_version)
         for root in roots:
             if root is graph or root.opset:
@@ -78,7 +78,7 @@ def convert_opset(graph: Graph, version: int, *, ir_version: int | None = None) 
                 _carry_out(plan, replacement)
         for node in sound:
             if not node.is_removed and (
-                problem := build.violation(node) or inference.outcome(node).error
+                problem := build.violation(node) or inference.objection(node)
             ):
                 raise _refusal(node, version, problem)
     return graph
@@ -144,12 +144,12 @@ class _Planner:
         return plan
 
     def _converted(self, node: Node) -> GraphProto:
-        model = operators.model_around(
+        model = onnx_inference.model_around(
             node, tuple(None if t is None else _plain(t) for t in node.inputs)
         )
         for index, tensor in enumerate(node.outputs):
             if tensor is not None:
-                model.graph.output.add(name=f"out{index}", type=facts.to_type(*_plain(tensor).type))
+                model.graph.output.add(name=f"out{index}", type=facts.type_proto(_plain(tensor)))
         model.graph.node[0].ClearField("doc_string")
         model.graph.node[0].ClearField("metadata_props")
         key = model.SerializeToString()
@@ -185,7 +185,7 @@ def _attributes(node: Node) -> Sequence[AttributeProto]:
 
 def _plain(tensor: Tensor) -> facts.Fact:
     known = inference.fact(tensor)
-    return known._replace(dims=known.shape, values=known.values if tensor.is_constant else None)
+    return known._replace(values=known.values if tensor.is_constant else None)
 
 
 def _respelled(
@@ -195,7 +195,7 @@ def _respelled(
     is_float_modulus = node.op_type == "Mod" and arrays.is_float(node.inputs[0].dtype)
     if is_float_modulus and not node.argument("fmod") and version < _FLOAT_MODULUS:
         return None
-    proto = operators.stand_in(node)
+    proto = onnx_inference.stand_in(node)
     own = {attribute.name: attribute for attribute in _attributes(node)}
     differing = {
         n: a for n, a in old.defaults.items() if n in new.attributes and new.defaults.get(n) != a
@@ -262,7 +262,7 @@ def _carry_out(plan: GraphProto, replacement: Replacement) -> None:
         if weight.name not in known and weight.name in read:
             graft.constant(weight)
     *earlier, last = plan.node
-    outputs = list(operators.stand_in(node).output)
+    outputs = list(onnx_inference.stand_in(node).output)
     if last.op_type != node.op_type or list(last.output) != outputs:
         made = [graft.node(proto) for proto in plan.node]
         successor = next((new for new in made if new.op_type == node.op_type), made[-1])

@@ -7,23 +7,23 @@ would lose it, or clash with it, is mended before the next is looked at.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphedit.core.infer import inference
-from graphedit.core.infer.symbolic import factors, product, quotient
 from graphedit.core.ir import constants, order, scopes
 from graphedit.core.mutate import build, declaring, wiring
 from graphedit.core.mutate.editing import edit
+from graphedit.core.mutate.resizing import in_order, resize
 from graphedit.edits.files import require_model
 from graphedit.edits.nodes import set_input
 from graphedit.errors import EditError, RunError
-from graphedit.ops import facts
-from graphedit.ops.facts import Dim, Fact, Shape
-from graphedit.ops.schemas import BROADCASTING
+from graphedit.ops import Trait, facts
+from graphedit.ops.facts import Fact, Sizes
 from graphedit.runtime.sampling import fed_inputs
-from graphedit.transforms.shapes import in_order, resize
+from graphedit.symbolic import Expr, Size, exact_quotient, product_of, spell, symbol
 from graphedit.verify.batches import BatchCheck
 
 if TYPE_CHECKING:
@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     from graphedit.node import Node
     from graphedit.tensor import Tensor
 
-_BATCH = "graphedit_batch"
+Dim = Size | None
+_BATCH = symbol("graphedit_batch")
 # For recurrent operators, the batch axis of the lengths and the initial states.
 _STATE_AXES = {4: 0, 5: 1, 6: 1}
 
@@ -57,11 +58,11 @@ def set_batch(graph: Graph, size: int | str) -> Graph:
                 _rebatch(graph, inputs, old, wanted)
         elif wanted == 1 or not _mend_free_batch(graph, inputs, old, wanted):
             fixed = {tensor: _with_first(inference.fact(tensor), wanted) for tensor in inputs}
-            resize(graph, {old: wanted} if old else {}, fixed)
+            resize(graph, {spell(old): wanted} if old else {}, fixed)
     return graph
 
 
-def _mend_free_batch(graph: Graph, inputs: list[Tensor], old: Dim, wanted: Dim) -> bool:
+def _mend_free_batch(graph: Graph, inputs: list[Tensor], old: Dim, wanted: Size) -> bool:
     """False if the model takes larger batches as it is, though its samples affect each other."""
     try:
         with edit(graph, "set_batch"):
@@ -81,22 +82,28 @@ def _runs(graph: Graph) -> bool:
     return True
 
 
-def _rebatch(graph: Graph, inputs: list[Tensor], old: Dim, wanted: Dim) -> None:
+def _rebatch(graph: Graph, inputs: list[Tensor], old: Dim, wanted: Size) -> None:
     # A batch that is free at the inputs may still be baked in, as 1, further on.
-    mender = _Mender(graph, inputs, old if isinstance(old, int) else 1)
+    rewriter = _BatchRewriter(graph, inputs, old if isinstance(old, int) else 1)
     with graph.copy() as reference:
-        mender.declare(_BATCH)
-        for node in order.walk(graph):
-            if node._key >= 0:
-                mender.mend(node)
-        BatchCheck(graph, reference, inputs).confirm(mender.interleaved)
-    resize(graph, dict.fromkeys([_BATCH, old] if isinstance(old, str) else [_BATCH], wanted))
+        rewriter.declare(_BATCH)
+        with inference.presuming_freely(graph._doc):
+            for node in order.walk(graph):
+                if node._key >= 0:
+                    rewriter.mend(node)
+        BatchCheck(graph, reference, inputs).confirm(rewriter.interleaved)
+    resize(
+        graph,
+        dict.fromkeys(map(spell, [_BATCH, old] if isinstance(old, Expr) else [_BATCH]), wanted),
+    )
     if isinstance(wanted, int):
-        mender.spell_out()
+        rewriter.spell_out()
 
 
 def _batched_inputs(graph: Graph) -> tuple[list[Tensor], Dim]:
-    shapes = {t: shape for t in fed_inputs(graph) if (shape := inference.fact(t).shape)}
+    shapes = {
+        t: shape for t in fed_inputs(graph) if (shape := tuple(map(facts.size_of, t.shape or ())))
+    }
     if not shapes:
         raise EditError("No input has a first axis to be the batch. State a shape with set_type().")
     votes = Counter(s[0] for s in shapes.values() if len(s) > 1) or Counter(
@@ -107,19 +114,29 @@ def _batched_inputs(graph: Graph) -> tuple[list[Tensor], Dim]:
 
 
 def _with_first(fact: Fact, size: Dim) -> Fact:
-    return Fact(fact.elem, (size, *(fact.shape or ())[1:]))
+    return Fact(fact.elem, (size, *(fact.dims or ())[1:]))
 
 
-def _dims(tensor: Tensor | None) -> Shape:
+def _dims(tensor: Tensor | None) -> Sizes:
     return () if tensor is None else inference.fact(tensor).dims or ()
 
 
-def _values(tensor: Tensor | None) -> Shape:
+def _values(tensor: Tensor | None) -> Sizes:
     return () if tensor is None else inference.fact(tensor).values or ()
 
 
 def _has_batch(dim: Dim) -> bool:
-    return isinstance(dim, str) and (found := factors([dim])) is not None and _BATCH in found[1]
+    return isinstance(dim, Expr) and _BATCH.leaves[0] in dim.leaves
+
+
+def product(dims: Sequence[Dim]) -> Dim:
+    sizes = [size for size in dims if size is not None]
+    return product_of(sizes) if len(sizes) == len(dims) else None
+
+
+def quotient(above: Sequence[Dim], below: Sequence[Dim]) -> Dim:
+    top, bottom = product(above), product(below)
+    return None if top is None or bottom is None else exact_quotient(top, bottom)
 
 
 def _batch_axis(tensor: Tensor | None) -> int | None:
@@ -144,13 +161,13 @@ def _set_shape(node: Node, slot: int, shape: Tensor | list[int]) -> None:
     wiring.drop_if_dead([None if old is None else old._producer], upstream=True)
 
 
-class _Mender:
+class _BatchRewriter:
     def __init__(self, graph: Graph, inputs: list[Tensor], size: int) -> None:
         self.graph, self.inputs, self.size = graph, inputs, size
         self.declared = {tensor: inference.fact(tensor) for tensor in in_order(graph)}
         self.declare(size)
         self.before = {tensor: inference.fact(tensor) for tensor in self.declared}
-        self.sound = {node for node in order.walk(graph) if not inference.outcome(node).error}
+        self.sound = {node for node in order.walk(graph) if not inference.objection(node)}
         # For a size that the batch is a factor of: how many times the whole batch repeats in it.
         self.interleaved: dict[Dim, Dim] = {}
         self.mended: list[tuple[Node, int]] = []
@@ -187,7 +204,7 @@ class _Mender:
                     self._repeat(node, slot, 0 if constants.attribute(node, "layout") else axis)
         elif op_type and is_batched and len(axes) > 1:
             self._companions(node, axes)
-        if node in self.sound and (error := inference.outcome(node).error):
+        if node in self.sound and (error := inference.objection(node)):
             raise _refusal(node, error)
         if is_batched:
             carried = [port.tensor for body in scopes.bodies(node) for port in body._inputs]
@@ -198,7 +215,7 @@ class _Mender:
         batch = (self.declared[self.inputs[0]].dims or ())[0]
         for tensor in tensors:
             old = self.declared[tensor]
-            if inference.basis(tensor).inferred.dims is None and old.dims:
+            if inference.types(tensor).inferred.dims is None and old.dims:
                 first = _BATCH if old.dims[0] == batch else old.dims[0]
                 declaring.declare(tensor, _with_first(old, first), keep_quiet=True)
 
@@ -257,7 +274,7 @@ class _Mender:
             self.interleaved[dims[place]] = within
 
     def _place(
-        self, target: Shape, result: Shape, repeats: Dim, *, shrinks: bool
+        self, target: Sizes, result: Sizes, repeats: Dim, *, shrinks: bool
     ) -> tuple[int, Dim] | None:
         """The output axis that holds the batch, and how often the batch repeats within it."""
         options = []
@@ -289,7 +306,7 @@ class _Mender:
         joins = node._op_type == "Concat"
         if joins and constants.attribute(node, "axis", 1) % len(dims) == axis and None in axes:
             raise _refusal(node, "it adds rows to the batch")
-        broadcasts = node._op_type in BROADCASTING or (
+        broadcasts = constants.entry_of(node).has(Trait.BROADCASTS) or (
             node._op_type == "MatMul" and axis < len(dims) - 2
         )
         for slot, tensor in enumerate(node._inputs):

@@ -78,7 +78,7 @@ def _standalone(scope: Graph, wanted: Iterable[Tensor]) -> Graph:
             model.graph.initializer.append(held)
             wire.set_text(model.graph.initializer[-1], "name", tensor.name)
         else:
-            info = model.graph.input.add(type=facts.to_type(known.elem, known.shape, known.other))
+            info = model.graph.input.add(type=facts.type_proto(known))
             wire.set_text(info, "name", tensor.name)
     return load_like(scope, reading.loaded_skeleton(scope).with_model(model))
 

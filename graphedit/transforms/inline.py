@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from onnx import FunctionProto
 
 from graphedit.core.check import dump
-from graphedit.core.infer import operators
+from graphedit.core.infer import calls
 from graphedit.core.ir import order, reading, scopes
 from graphedit.core.mutate import graft, header
 from graphedit.core.mutate.editing import edit
@@ -65,7 +65,7 @@ def _branch(node: Node, branch: str | None) -> list[Tensor]:
 
 def _call(node: Node, function: Graph, prefix: str) -> list[Tensor]:
     scope, inside = node.graph, order.walk(function)
-    if function in operators.called_functions(inside):
+    if function in calls.called_functions(inside):
         raise EditError(f"{scopes.scope_label(function)} calls itself, so it cannot be inlined.")
 
     for inner in inside:
@@ -102,6 +102,6 @@ def remove_unused_functions(graph: Graph) -> Graph:
     """Drop the local functions that nothing calls."""
     with edit(graph, "remove_unused_functions"):
         if graph.functions and not reading.model_header(graph).training_info:
-            called = operators.called_functions(order.walk(reading.main_graph(graph)))
+            called = calls.called_functions(order.walk(reading.main_graph(graph)))
             header.keep_functions(graph, {*called, scopes.root_of(graph)})
     return graph

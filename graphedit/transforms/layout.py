@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphedit.core.ir import scopes
+from graphedit.core.ir import constants, scopes
 from graphedit.core.mutate import build
 from graphedit.edits import nodes, tensors
 from graphedit.errors import EditError
-from graphedit.ops.schemas import BROADCASTING
+from graphedit.ops import Trait
 
 if TYPE_CHECKING:
     from graphedit.node import Node
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def _rank(tensor: Tensor | None) -> int | None:
-    return None if tensor is None or tensor.shape is None else len(tensor.shape)
+    return None if tensor is None or tensor.proved_shape is None else len(tensor.proved_shape)
 
 
 def _matmul_equation(node: Node) -> str:
@@ -31,11 +31,19 @@ def _matmul_equation(node: Node) -> str:
         raise EditError(
             f"The ranks at {scopes.label(node)} are unknown. Give the equation, or use set_type()."
         )
-    if left == right > 2:
+    # onnx infers an axis from the first input alone, so one that broadcasts there is summed away.
+    lefts, rights = (tensor.proved_shape or () for tensor in node.inputs)
+    pairs = enumerate(zip(lefts[-3::-1], rights[-3::-1], strict=False))
+    stretched = {back for back, (ours, theirs) in pairs if ours == 1 != theirs}
+    if left == right > 2 and not stretched:
         return "...ij,...jk->...ik"
     batch = "abcdefghlmnopqrstuvwxyz"[: max(left, right, 2) - 2]
     rows, columns = "i" * (left > 1), "k" * (right > 1)
     own = [batch[len(batch) - max(rank - 2, 0) :] for rank in (left, right)]
+    own[0] = "".join(
+        letter.upper() if len(own[0]) - 1 - i in stretched else letter
+        for i, letter in enumerate(own[0])
+    )
     return f"{own[0]}{rows}j,{own[1]}j{columns}->{batch}{rows}{columns}"
 
 
@@ -77,7 +85,9 @@ def wrap_transpose(node: Node, before: Sequence[int], after: Sequence[int] | Non
         before = _permutation(node, before)
         after = np.argsort(before).tolist() if after is None else _permutation(node, after)
         rank = len(before)
-        is_symmetric = scopes.is_op(node, "Concat", *BROADCASTING)
+        is_symmetric = scopes.is_op(node, "Concat") or constants.entry_of(node).has(
+            Trait.BROADCASTS
+        )
         ranks = list(map(_rank, node._inputs if is_symmetric else node._inputs[:1]))
         if not ranks or (None not in ranks and max(r or 0 for r in ranks) != rank):
             raise EditError(

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 from onnx import FunctionProto, GraphProto, ModelProto
 
 from graphedit.core.check import dump
-from graphedit.core.infer import declarations, inference
+from graphedit.core.infer import assumptions, declarations, inference
 from graphedit.core.ir import constants, order, reading, scopes, weight_counts
 from graphedit.core.ir.load import load_like
 from graphedit.core.ir.state import Declaration, Port
-from graphedit.core.mutate import declaring, header, primitives
+from graphedit.core.mutate import declaring, header, primitives, resizing
 from graphedit.core.mutate.editing import edit
 from graphedit.core.mutate.graft import Graft
 from graphedit.edits import interface, model_parts
 from graphedit.errors import EditError, UnknownNameError, listing
 from graphedit.ops import facts, schemas
-from graphedit.ops.facts import Dim, Fact
+from graphedit.ops.facts import Fact
 from graphedit.storage import arrays, wire
-from graphedit.transforms.shapes import resize
+from graphedit.symbolic import Size, symbol
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -48,10 +48,7 @@ def merged(first: Graph, second: Graph, connect: Mapping[Any, Any] | None) -> Gr
         names = reading.input_names(second) + second.outputs.names
         interface.free_names(first, [name for name in names if name not in known])
         graft = _add_graph(first, model.graph, known)
-        for key, value in second.metadata.items():
-            while first.metadata.get(key, value) != value:
-                key += "_2"
-            first.metadata[key] = value
+        _add_metadata(first, second)
     result = dump.model_proto(first)
     _add_annotations(result.graph, model.graph, graft)
     external = any(reading.loaded_skeleton(graph).external for graph in (first, second))
@@ -61,6 +58,17 @@ def merged(first: Graph, second: Graph, connect: Mapping[Any, Any] | None) -> Gr
 
 def _inputs_by_name(graph: Graph) -> dict[str, Tensor]:
     return {tensor.name: tensor for tensor in constants.feedable(graph)}
+
+
+def _add_metadata(first: Graph, second: Graph) -> None:
+    for key, value in second.metadata.items():
+        if key == scopes.ASSUMPTIONS_KEY and key in first.metadata:
+            both = (*assumptions.decode(first.metadata[key]), *assumptions.decode(value))
+            resizing.store_assumptions(first, both)
+            continue
+        while first.metadata.get(key, value) != value:
+            key += "_2"
+        first.metadata[key] = value
 
 
 def _agree_on_versions(first: Graph, second: Graph) -> None:
@@ -110,7 +118,7 @@ def _links(first: Graph, second: Graph, connect: Mapping[Any, Any] | None) -> di
 
 
 def _agree_on_types(second: Graph, links: dict[Tensor, Tensor], connected: set[Tensor]) -> None:
-    sizes: dict[str, Dim] = {}
+    sizes: dict[str, Size] = {}
     types: dict[Tensor, Fact] = {}
     for theirs, ours in links.items():
         given, wanted = declarations.shown(ours), declarations.shown(theirs)
@@ -123,13 +131,13 @@ def _agree_on_types(second: Graph, links: dict[Tensor, Tensor], connected: set[T
             )
         types[theirs] = agreed = facts.refine(given, wanted)
         pairs = zip(wanted.shape or (), agreed.shape or (), strict=False)
-        sizes.update(
-            (old, new) for old, new in pairs if isinstance(old, str) and new not in (None, old)
-        )
+        for old, new in pairs:
+            if isinstance(old, str) and new is not None and new != old:
+                sizes[old] = symbol(new) if isinstance(new, str) else new
         if ours.is_input and agreed.type != given.type:
             declaring.declare(ours, agreed)
     if sizes:
-        resize(second, sizes, types)
+        resizing.resize(second, sizes, types)
 
 
 def _add_functions(first: Graph, model: ModelProto) -> None:
@@ -182,7 +190,7 @@ def _add_graph(first: Graph, proto: GraphProto, known: dict[str, Tensor]) -> Gra
     )
     ports = {port.tensor: port for port in reading.output_ports(first)}
     for tensor, info in zip(graft.contents(rest), proto.output, strict=True):
-        ports.setdefault(tensor, Port(tensor, Declaration(info, inference.basis(tensor))))
+        ports.setdefault(tensor, Port(tensor, Declaration(info, inference.types(tensor))))
     primitives.set_ports(first, outputs=tuple(ports.values()))
     return graft
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from graphedit.core.ir import order, reading, scopes
 from graphedit.core.mutate import primitives, wiring
 from graphedit.core.mutate.editing import edit
+from graphedit.core.mutate.resizing import in_order
 from graphedit.errors import EditError, listing
-from graphedit.transforms.shapes import in_order
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph

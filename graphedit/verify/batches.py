@@ -11,10 +11,10 @@ import numpy as np
 from graphedit.core.infer import inference
 from graphedit.core.ir import constants, order, scopes
 from graphedit.errors import EditError, RunError, VerificationWarning
-from graphedit.ops.facts import Dim
 from graphedit.runtime.run import first_that_runs
 from graphedit.runtime.sampling import Plan, Sampler
 from graphedit.runtime.session import session
+from graphedit.symbolic import Size
 from graphedit.verify.closeness import Tolerance, deviation
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class BatchCheck:
         self.graph, self.reference = graph, reference
         self.batched = [tensor._name for tensor in inputs]
 
-    def confirm(self, interleaved: Mapping[Dim, Dim]) -> None:
+    def confirm(self, interleaved: Mapping[Size | None, Size | None]) -> None:
         try:
             batches = self._batches()
         except RunError as error:
@@ -56,7 +56,10 @@ class BatchCheck:
         return [first, second]
 
     def _mixed(
-        self, batches: list[dict[str, Any]], tensors: list[Tensor], interleaved: Mapping[Dim, Dim]
+        self,
+        batches: list[dict[str, Any]],
+        tensors: list[Tensor],
+        interleaved: Mapping[Size | None, Size | None],
     ) -> Tensor | None:
         """The first of the tensors that is not, for both batches at once, what it is for each."""
         names = [tensor._name for tensor in tensors]

@@ -77,7 +77,7 @@ class Pair:
         for given in many:
             sampling.require_inputs(given, [graph, reference])
             own = {ours_by_theirs.get(name, name): value for name, value in given.items()}
-            self.samplers.append(Sampler(inputs, self.pinned | own, dims))
+            self.samplers.append(Sampler(reference, inputs, self.pinned | own, dims))
             self._aim_at_changed_rows(self.samplers[-1])
 
     def _aim_at_changed_rows(self, sampler: Sampler) -> None:

@@ -108,7 +108,10 @@ def test_a_mask_holds_only_zeros_and_ones():
 
 
 def test_feeds_are_asked_for_when_no_sample_runs():
-    g = graph("(float[N] x) => (float[13] y) { y = Reshape(x, s) }", s=np.array([13]))
+    # What a body needs is not solved for, since it may never run.
+    body = "b () => (float[13] u) { u = Reshape(x, s) }"
+    text = f"(float[N] x) => (float[13] y) {{ y = If(c) <then_branch = {body}, else_branch = {body}> }}"
+    g = graph(text, s=np.array([13]), c=np.array(True))
     with pytest.raises(ge.RunError, match="Pass feeds"):
         g.verify(g)
     assert g.verify(g, dims={"N": 13}) is g

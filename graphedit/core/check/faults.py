@@ -11,9 +11,9 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
 from graphedit.core.check import dump
-from graphedit.core.infer import declarations, inference
+from graphedit.core.infer import beliefs, declarations, inference
 from graphedit.core.ir import constants, order, scopes
-from graphedit.core.ir.load import load_like
+from graphedit.core.ir.load import collector_paused, load_like
 from graphedit.core.mutate import build
 from graphedit.errors import CheckError, LoadError
 from graphedit.ops import facts
@@ -71,7 +71,7 @@ def _structure(scope: Graph) -> Iterator[Fault]:
     for tensor in tensors:
         if tensor._name in scope._names.tensors.others:
             makers.setdefault(tensor._name, []).append(tensor)
-        if scopes.is_missing(tensor) and scopes.is_used(tensor):
+        if _is_lacking(tensor):
             users = scopes.labels(scopes.readers(tensor)) or "an output"
             yield Fault(
                 "missing",
@@ -118,38 +118,86 @@ def _is_hidden_by(outer: Tensor, inner: Tensor) -> bool:
 
 def _types(scope: Graph) -> Iterator[Fault]:
     for node in scopes.ring(scope):
-        if problem := build.violation(node):
-            yield Fault("schema", _subject(node), problem)
-        elif error := inference.outcome(node).error:
-            given = ", ".join(
-                facts.describe(inference.fact(t)) for t in scopes.present(node._inputs)
-            )
-            yield Fault(
-                "type", _subject(node), f"{scopes.label(node)} cannot take {given}: {error}"
-            )
+        if fault := _node_fault(node):
+            yield fault
     for tensor in scopes.tensors_of(scope):
+        yield from _tensor_faults(tensor)
+
+
+def _node_fault(node: Node) -> Fault | None:
+    # Nodes with the same operator, settings and input types get one verdict.
+    alike = None if node._bodies else inference.inferred(node)
+    if alike is not None and alike.passes_check:
+        return None
+    if problem := build.violation(node):
+        return Fault("schema", _subject(node), problem)
+    if error := inference.objection(node):
+        given = ", ".join(facts.describe(inference.fact(t)) for t in scopes.present(node._inputs))
+        return Fault("type", _subject(node), f"{scopes.label(node)} cannot take {given}: {error}")
+    if alike is not None:
+        alike.passes_check = True
+    return None
+
+
+def _tensor_faults(tensor: Tensor) -> Iterator[Fault]:
+    if tensor._info or tensor._input or tensor._exports:
         yield from _declared(tensor)
-        if (proto := constants.held(tensor)) is not None and (problem := _bad_data(proto)):
-            yield Fault("data", tensor._first_name, f"Constant {tensor._name!r} {problem}.")
-    if scope is scope._doc.main:
-        for tensor, _ in (*scope._inputs, *scope._outputs):
-            if (
-                tensor._alive
-                and not inference.fact(tensor).is_typed
-                and not scopes.is_missing(tensor)
-            ):
-                yield Fault(
-                    "untyped",
-                    tensor._first_name,
-                    f"The type of {tensor._name!r}, an input or output, is not known. "
-                    "State it with set_type().",
-                )
+    if (proto := constants.held(tensor)) is not None and (problem := _bad_data(proto)):
+        yield Fault("data", tensor._first_name, f"Constant {tensor._name!r} {problem}.")
+    is_port = (tensor._input or tensor._exports) and tensor._graph is tensor._graph._doc.main
+    if is_port and _is_untyped_port(tensor):
+        yield Fault(
+            "untyped",
+            tensor._first_name,
+            f"The type of {tensor._name!r}, an input or output, is not known. "
+            "State it with set_type().",
+        )
+
+
+def _is_untyped_port(tensor: Tensor) -> bool:
+    is_listed = tensor._input or any(scope is tensor._graph for scope, _ in tensor._exports)
+    return bool(is_listed) and not inference.fact(tensor).is_typed and not scopes.is_missing(tensor)
+
+
+def _changes_are_sound(graph: Graph) -> bool:
+    """Whether there is no fault in what has changed since the last time that there was none."""
+    doc = graph._doc
+    inference.refresh(doc)
+    noted = doc.changes
+    if noted.all_unchecked:
+        return False
+    nodes = [node for node in noted.unchecked_nodes if node._key >= 0]
+    if any(node._graph._tangled or _node_fault(node) for node in nodes):
+        return False
+    tensors = {t: None for node in nodes for t in node._outputs if t is not None}
+    for tensor in tensors | noted.unchecked_tensors:
+        if tensor._alive and (_is_lacking(tensor) or any(_tensor_faults(tensor))):
+            return False
+    if any(t and t._producer is None and _is_lacking(t) for node in nodes for t in node._inputs):
+        return False
+    for root in (doc.main, *doc.functions):
+        repeats_names = root._names.nodes.others or root._names.tensors.others
+        if repeats_names and any(any(_structure(scope)) for scope in scopes.all_scopes(root)):
+            return False
+    _mark_checked(graph)
+    return True
+
+
+def _is_lacking(tensor: Tensor) -> bool:
+    return scopes.is_missing(tensor) and scopes.is_used(tensor)
+
+
+def _mark_checked(graph: Graph) -> None:
+    noted = graph._doc.changes
+    noted.all_unchecked = False
+    for unchecked in (noted.unchecked_nodes, noted.unchecked_tensors, noted.doubted_onward):
+        unchecked.clear()
 
 
 def _declared(tensor: Tensor) -> Iterator[Fault]:
-    for declaration in inference.declarations(tensor):
+    for declaration in beliefs.declarations(tensor):
         stated = facts.from_type(declarations.refreshed(tensor, declaration).type)
-        actual = inference.basis(tensor).inferred
+        actual = inference.types(tensor).inferred
         if tensor._weight is not None:
             actual = facts.from_constant(tensor._weight.proto)
         if facts.conflict(stated, actual) and not declaration.quiet:
@@ -197,17 +245,34 @@ def _report(found: list[Fault], opening: str, closing: str = "") -> CheckError:
 
 
 def check(graph: Graph) -> None:
-    if found := find(graph):
+    """After one check that passes, the next looks only at what has changed."""
+    doc = graph._doc
+    if doc.changes.rest_is_sound and not doc.unsorted and _changes_are_sound(graph):
+        return
+    if found := _find_all(graph):
         raise _report(found, "The model has {}:")
+
+
+def _find_all(graph: Graph) -> list[Fault]:
+    with collector_paused():
+        found = find(graph)
+    if not found:
+        _mark_checked(graph)
+        graph._doc.changes.rest_is_sound = True
+    return found
 
 
 def added(graph: Graph) -> list[Fault]:
     """The faults that the model did not have when it was loaded."""
     doc = graph._doc
-    # Edits refuse faults of structure, so without a change of types there can be no new one.
     if doc.ancestor is doc.original and dump.is_pristine(graph):
         return []
-    found = find(graph)
+    # A copy's history starts after the edits that its original had.
+    if doc.ancestor is doc.original or doc.changes.rest_is_sound:
+        with collector_paused():
+            if _changes_are_sound(graph):
+                return []
+    found = _find_all(graph)
     if not found:
         return []
     loaded = load_like(graph, doc.ancestor)

@@ -9,10 +9,12 @@ from onnx import TensorProto, TypeProto
 
 from graphedit.core.ir import constants, scopes
 from graphedit.ops import facts
-from graphedit.ops.facts import UNKNOWN, Dim, Fact, Outcome
+from graphedit.ops.facts import UNKNOWN, Fact
+from graphedit.symbolic import at_most
 
 if TYPE_CHECKING:
     from graphedit.node import Node
+    from graphedit.symbolic import Size
 
 Given = Sequence[Fact | None]
 _KNOWN = ("If", "Loop", "Scan", "SequenceMap")
@@ -24,7 +26,7 @@ def _kind(node: Node) -> str:
 
 
 def _shapeless(fact: Fact) -> Fact:
-    return Fact(fact.elem, other=fact.other, blind=True)
+    return Fact(fact.elem, other=fact.other, is_opaque=True)
 
 
 def _scanned_axis(node: Node, name: str, index: int, rank: int) -> int:
@@ -44,21 +46,21 @@ def body_input(owner: Node, index: int, given: Given) -> Fact:
     if kind == "Loop":
         # A carried value may change its shape from one turn to the next.
         fixed = {0: TensorProto.INT64, 1: TensorProto.BOOL}.get(index)
-        return Fact(fixed, blind=True) if fixed else _shapeless(outer)
+        return Fact(fixed, is_opaque=True) if fixed else _shapeless(outer)
     if kind == "Scan":
         dims, scanned = outer.dims, index - _states(owner)
         if dims is not None and scanned >= 0:
             axis = _scanned_axis(owner, "scan_input_axes", scanned, len(dims))
             dims = dims[:axis] + dims[axis + 1 :]
-        return Fact(outer.elem, dims, blind=outer.blind)
+        return Fact(outer.elem, dims, is_opaque=outer.is_opaque)
     if kind == "SequenceMap" and outer.other:
         return facts.from_type(TypeProto.FromString(outer.other).sequence_type.elem_type)
     return UNKNOWN
 
 
-def _stacked(fact: Fact, axis: int, length: Dim) -> Fact:
+def _stacked(fact: Fact, axis: int, length: Size | None) -> Fact:
     dims = None if fact.dims is None else (*fact.dims[:axis], length, *fact.dims[axis:])
-    return Fact(fact.elem, dims, blind=fact.blind)
+    return Fact(fact.elem, dims, is_opaque=fact.is_opaque)
 
 
 def misfit(node: Node) -> str | None:
@@ -75,34 +77,56 @@ def misfit(node: Node) -> str | None:
     return None
 
 
-def outputs(node: Node, given: Given, returned: list[list[Fact]]) -> Outcome:
-    """`returned` has the outputs of each body."""
-    kind, count = _kind(node), len(node._outputs)
-    unknown = (UNKNOWN,) * count
-    if kind not in _KNOWN:
-        return Outcome(unknown)
+def objection(node: Node, returned: list[list[Fact]]) -> str:
+    """Why the node cannot have bodies that give these outputs, if it cannot."""
     if problem := misfit(node):
-        return Outcome(unknown, problem)
-    results = returned[0]
+        return problem
+    pairs = zip(returned[0], returned[-1], strict=False) if _kind(node) == "If" else ()
+    clash = any(a.elem and b.elem and a.elem != b.elem for a, b in pairs)
+    return "its branches give different element types" if clash else ""
+
+
+def outputs(node: Node, given: Given, returned: list[list[Fact]]) -> tuple[Fact, ...]:
+    """`returned` has the outputs of each body."""
+    kind, results = _kind(node), returned[0]
+    if kind not in _KNOWN or misfit(node):
+        return (UNKNOWN,) * len(node._outputs)
     if kind == "If":
-        pairs = list(zip(results, returned[-1], strict=True))
-        clash = any(a.elem and b.elem and a.elem != b.elem for a, b in pairs)
-        error = "its branches give different element types" if clash else ""
-        return Outcome(tuple(facts.common(a, b) for a, b in pairs), error)
+        return _branch_outputs(node, given, returned)
     if kind == "SequenceMap":
-        return Outcome(tuple(map(_sequence_of, results)))
-    if kind == "Loop":
-        carried = [
-            facts.common(start or UNKNOWN, end)
-            for start, end in zip(given[2:], results[1:], strict=False)
-        ]
-        return Outcome((*carried, *(_stacked(f, 0, None) for f in results[1 + len(carried) :])))
-    return Outcome(_scan_outputs(node, given, results))
+        return tuple(map(_sequence_of, results))
+    return (_loop_outputs if kind == "Loop" else _scan_outputs)(node, given, results)
+
+
+def _branch_outputs(node: Node, given: Given, returned: list[list[Fact]]) -> tuple[Fact, ...]:
+    by_name = dict(zip(node._bodies or (), returned, strict=False))
+    condition = given[0].values if given and given[0] else None
+    if condition in ((0,), (1,)):
+        taken = by_name.get("then_branch" if condition == (1,) else "else_branch")
+        returned = [taken] if taken is not None else returned
+    return tuple(facts.common(a, b) for a, b in zip(returned[0], returned[-1], strict=True))
+
+
+def _loop_outputs(node: Node, given: Given, results: list[Fact]) -> tuple[Fact, ...]:
+    starts = zip(given[2:], results[1:], strict=False)
+    carried = [facts.common(start or UNKNOWN, end) for start, end in starts]
+    turns = ((given[0].values if given and given[0] else None) or (None,))[0]
+    if turns is not None and at_most(1, turns) and not any(given[1:2]):
+        # onnxruntime heeds the body's condition even where the Loop has none.
+        length = turns if results[0].values == (1,) else None
+        return (*carried, *(_stacked(f, 0, length) for f in results[1 + len(carried) :]))
+    # After no turn at all, a runtime knows none of the sizes that it would have computed.
+    fixed = (facts.map_dims(f, _number_or_none) for f in results[1 + len(carried) :])
+    return (*carried, *(_stacked(f, 0, None) for f in fixed))
+
+
+def _number_or_none(size: Size | None) -> int | None:
+    return size if isinstance(size, int) else None
 
 
 def _sequence_of(fact: Fact) -> Fact:
     proto = TypeProto()
-    proto.sequence_type.elem_type.CopyFrom(facts.to_type(fact.elem, fact.shape))
+    proto.sequence_type.elem_type.CopyFrom(facts.type_proto(fact))
     return Fact(other=proto.SerializeToString()) if fact.elem else UNKNOWN
 
 
@@ -114,4 +138,4 @@ def _scan_outputs(node: Node, given: Given, results: list[Fact]) -> tuple[Fact, 
         _stacked(f, _scanned_axis(node, "scan_output_axes", i, len(f.dims or ()) + 1), length)
         for i, f in enumerate(results[states:])
     ]
-    return (*(Fact(f.elem, f.dims, blind=f.blind) for f in results[:states]), *stacked)
+    return (*(Fact(f.elem, f.dims, is_opaque=f.is_opaque) for f in results[:states]), *stacked)

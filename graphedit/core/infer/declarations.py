@@ -1,4 +1,4 @@
-"""Making declarations, and bringing them up to date as they are written."""
+"""Types as users see them, and declarations as they are written."""
 
 from __future__ import annotations
 
@@ -6,47 +6,75 @@ from typing import TYPE_CHECKING
 
 from onnx import ValueInfoProto
 
-from graphedit.core.infer import inference
+from graphedit.core.infer import assumptions, engine, inference
 from graphedit.core.ir.state import Declaration
 from graphedit.ops import facts
-from graphedit.ops.facts import UNKNOWN, Basis, Fact
+from graphedit.ops.facts import Fact
 from graphedit.storage import wire
+from graphedit.symbolic import Expr, Size
 
 if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
 # States nothing, and so is written as whatever is known at the time.
-AUTOMATIC = Declaration(ValueInfoProto(), Basis(UNKNOWN))
+AUTOMATIC = Declaration(ValueInfoProto(), engine.NOTHING_KNOWN)
 
 
 def shown(tensor: Tensor) -> Fact:
-    """The tensor's type, with the symbols that its declaration as an output has."""
-    known = inference.fact(tensor)
-    return _in_words_of(tensor, tensor._exports[0][1].declaration) if tensor._exports else known
+    """The believed type, with the symbols of an input or of `set_type` as they were given."""
+    if tensor._exports and (declaration := tensor._exports[0][1].declaration).forced:
+        return _in_words_of(tensor, declaration)
+    return plainly(tensor, inference.fact(tensor))
+
+
+def shown_as_proved(tensor: Tensor) -> Fact:
+    return plainly(tensor, inference.proved(tensor))
+
+
+def plainly(tensor: Tensor, fact: Fact) -> Fact:
+    """One of the tensor's facts, with its sizes as a reader would want them."""
+    doc = tensor._graph._doc
+    if tensor._input is not None and tensor._graph is doc.main and tensor._weight is None:
+        return facts.fill_gaps(facts.from_type(tensor._input.declaration.proto.type), fact)
+    is_proved = tensor._types is not None and fact is tensor._types.proved
+    compound = [size for size in fact.dims or () if isinstance(size, Expr) and not size.is_leaf]
+    if not compound or (is_proved and not any(size.has_broadcast for size in compound)):
+        return fact
+
+    def plain(size: Size | None) -> Size | None:
+        if not isinstance(size, Expr) or size.is_leaf or not size.is_named:
+            return size
+        # A name that only a declaration has would mean nothing inside an expression.
+        if any(leaf.name not in assumptions.input_symbols(doc) for leaf in size.leaves):
+            return None
+        return inference.lower_bounds(doc).simplified(size) if size.has_broadcast else size
+
+    return facts.map_dims(fact, plain)
 
 
 def _in_words_of(tensor: Tensor, declaration: Declaration) -> Fact:
-    known = inference.fact(tensor)
-    stated = inference.believed(tensor, declaration)
+    """The believed type, with the declaration's names for the sizes that are not numbers."""
+    known = plainly(tensor, inference.fact(tensor))
+    stated = engine.still_stated(tensor, declaration, inference.types(tensor))
     return known if facts.conflict(known, stated) else facts.refine(stated, known)
 
 
 def with_type(proto: ValueInfoProto, fact: Fact) -> ValueInfoProto:
     """A copy of another type. Axes that do not change keep their spelling and denotation."""
     old = facts.from_type(proto.type)
-    if old.type == (fact.elem, fact.shape, fact.other):
+    if (old.elem, old.shape, old.other) == (fact.elem, fact.shape, fact.other):
         return proto
     fresh = wire.clone(proto, "type")
     if fact.is_typed or fact.dims is not None:
-        fresh.type.CopyFrom(facts.to_type(fact.elem, fact.shape, fact.other))
+        fresh.type.CopyFrom(facts.type_proto(fact))
     if proto.type.denotation:
         wire.set_text(fresh.type, "denotation", wire.text(proto.type.denotation))
-    if old.dims and fact.shape and len(old.dims) == len(fact.shape):
+    if old.shape and fact.shape and len(old.shape) == len(fact.shape):
         before, after = proto.type.tensor_type.shape.dim, fresh.type.tensor_type.shape.dim
         for axis, dim in enumerate(fact.shape):
-            if dim == old.dims[axis]:
+            if dim == old.shape[axis]:
                 after[axis].CopyFrom(before[axis])
-            elif before[axis].denotation and (dim is None or dim not in old.dims):
+            elif before[axis].denotation and (dim is None or dim not in old.shape):
                 wire.set_text(after[axis], "denotation", wire.text(before[axis].denotation))
     return fresh
 
@@ -54,30 +82,34 @@ def with_type(proto: ValueInfoProto, fact: Fact) -> ValueInfoProto:
 def refreshed(tensor: Tensor, declaration: Declaration) -> ValueInfoProto:
     """The declaration as it was made, unless an edit has changed the tensor's type since."""
     proto = declaration.proto
-    if not tensor._graph._doc.journal.position:
+    inference.refresh(tensor._graph._doc)
+    if isinstance(declaration.basis, int) and not engine.may_be_outdated(tensor, declaration):
         return proto
-    stated = facts.from_type(proto.type)
-    if not stated.is_typed and isinstance(declaration.basis, int):
-        return proto
-    inference.fact(tensor)
-    if stated.is_typed and inference.outdated_basis(tensor, declaration, stated) is None:
+    if not facts.from_type(proto.type).is_typed:
+        if isinstance(declaration.basis, int):
+            return proto
+    elif not _is_outdated(tensor, declaration):
         return proto
     return with_type(proto, _in_words_of(tensor, declaration))
+
+
+def _is_outdated(tensor: Tensor, declaration: Declaration) -> bool:
+    return engine.may_be_outdated(tensor, declaration) and bool(
+        engine.outdated_basis(tensor, declaration, inference.types(tensor))
+    )
 
 
 def is_worth_writing(tensor: Tensor, declaration: Declaration) -> bool:
     if not declaration.quiet:
         return True
-    return not inference.basis(tensor).inferred.is_typed and inference.fact(tensor).is_typed
+    types = inference.types(tensor)
+    return not types.inferred.is_typed and types.believed.is_typed
 
 
 def still_fits(tensor: Tensor, proto: ValueInfoProto) -> bool:
     """For a loaded entry that repeats another, or that describes an outer tensor."""
-    if not tensor._graph._doc.journal.position:
-        return True
-    inference.fact(tensor)
-    stated = facts.from_type(proto.type)
-    return inference.outdated_basis(tensor, Declaration(proto, tensor._serial), stated) is None
+    inference.refresh(tensor._graph._doc)
+    return not _is_outdated(tensor, Declaration(proto, tensor._serial))
 
 
 def stating(fact: Fact) -> Declaration:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import cache
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,6 +12,7 @@ from onnx import AttributeProto, GraphProto, SparseTensorProto, TensorProto, Typ
 
 from graphedit.core.ir.state import ScopeState
 from graphedit.errors import EditError
+from graphedit.ops.schemas import Schema
 from graphedit.storage import arrays, wire
 
 A = AttributeProto
@@ -66,6 +68,12 @@ def decode(attribute: AttributeProto) -> Any:
         return wire.clone(attribute)
     value = stored(attribute)
     return [_decode_item(item) for item in value] if is_list(attribute) else _decode_item(value)
+
+
+@cache
+def defaults_of(schema: Schema) -> Mapping[str, Any]:
+    """The Python values of the attributes that a node may leave out."""
+    return {name: decode(attribute) for name, attribute in schema.defaults.items()}
 
 
 def _decode_item(item: Any) -> Any:

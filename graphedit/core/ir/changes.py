@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 from graphedit.core.ir import scopes
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from onnx import NodeProto
 
     from graphedit.core.ir.state import Slots
@@ -20,7 +22,7 @@ if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
     # A node, with the operator, the inputs and the outputs that it had.
-    Recipe = tuple[Node, NodeProto, Slots, Slots]
+    Recipe = tuple[Node, NodeProto, Sequence[Tensor | None], Slots]
 
 
 class Changes:
@@ -35,10 +37,14 @@ class Changes:
         self.retyped: set[Tensor] = set()
         self.all_retyped = False
 
-        # What the next check must look at. `all_unchecked` holds until a check of the whole.
+        # What the next check must look at.
         self.unchecked_nodes: dict[Node, None] = {}
         self.unchecked_tensors: dict[Tensor, None] = {}
-        self.all_unchecked = True
+        self.all_unchecked = False
+        # Tensors from which on all is in `retyped` and unchecked already.
+        self.doubted_onward: set[Tensor] = set()
+        # Whether all that is not unchecked is known to be without a fault, even one it came with.
+        self.rest_is_sound = False
 
 
 def before_node_changes(node: Node) -> None:
@@ -75,6 +81,7 @@ def tensor_added(tensor: Tensor) -> None:
         doc.changes.pending.setdefault(tensor, None)
     if tensor._serial <= doc.loaded:
         doc.changes.retyped.add(tensor)
+        doc.changes.unchecked_tensors[tensor] = None
 
 
 def before_tensor_changes(tensor: Tensor) -> None:

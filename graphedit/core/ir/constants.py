@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from onnx import TensorProto
+from onnx import AttributeProto, NodeProto, TensorProto
 
+from graphedit import ops
 from graphedit.core.ir import attributes, scopes
 from graphedit.errors import EditError
 from graphedit.ops import schemas
@@ -30,10 +31,17 @@ _PLAIN_VALUES = {
 
 def held_by_node(node: Node | None) -> AnyTensorProto | None:
     """A Constant node's value, unless it comes from a function's attribute."""
-    if node is None or node._op_type != "Constant" or scopes.domain_of(node):
+    return None if node is None or node._op_type != "Constant" else held_by_proto(node._proto)
+
+
+def held_by_proto(constant: NodeProto) -> AnyTensorProto | None:
+    settings = constant.attribute
+    if constant.domain not in ("", "ai.onnx") or len(settings) != 1:
         return None
-    if len(node._proto.attribute) != 1 or (attribute := node._proto.attribute[0]).ref_attr_name:
+    if (attribute := settings[0]).ref_attr_name:
         return None
+    if attribute.type == AttributeProto.TENSOR:
+        return attribute.t
     value = attributes.stored(attribute)
     if isinstance(value, AnyTensorProto):
         return value
@@ -131,6 +139,14 @@ def schema_of(node: Node) -> schemas.Schema | None:
     return schemas.lookup(node._op_type, scopes.opsets(node._graph).get(domain), domain)
 
 
+def entry_of(node: Node) -> ops.Operator:
+    """What the registry has on the node's operator. A local function has an empty entry."""
+    if scopes.callee(node) is not None:
+        return ops.registry.UNKNOWN_OPERATOR
+    domain = scopes.domain_of(node)
+    return ops.lookup(node._op_type, scopes.opsets(node._graph).get(domain), domain)
+
+
 def attribute(node: Node, name: str, default: Any = None) -> Any:
     """An attribute's value, else the schema's default for it, else `default`."""
     for entry in node._proto.attribute:
@@ -159,11 +175,11 @@ def is_random(node: Node) -> bool:
     pending, seen = [node], {node}
     while pending:
         node = pending.pop()
-        if scopes.is_op(node, *schemas.RANDOM):
+        entry = entry_of(node)
+        if entry.has(ops.Trait.RANDOM):
             return True
-        training = node._inputs[2] if len(node._inputs) > 2 else None
-        may_train = training and scopes.is_op(node, "Dropout")
-        if training and may_train and (not is_constant(training) or value(training).any()):
+        switches = () if entry.random_input is None else node._inputs[entry.random_input :][:1]
+        if any(t and (not is_constant(t) or value(t).any()) for t in switches):
             return True
         inner = [*scopes.bodies(node), *filter(None, [scopes.callee(node)])]
         found = [n for scope in inner for n in scopes.ring(scope) if n not in seen]

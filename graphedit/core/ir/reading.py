@@ -14,7 +14,7 @@ from graphedit.core.ir.state import NodeState
 if TYPE_CHECKING:
     from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
-    from graphedit.core.ir.state import Port
+    from graphedit.core.ir.state import Document, Port
     from graphedit.graph import Graph
     from graphedit.node import Node
     from graphedit.storage.skeleton import Skeleton
@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 
 def require_open(scope: Graph) -> None:
     scope._doc.require_open()
+
+
+def document(scope: Graph) -> Document:
+    return scope._doc
 
 
 def main_graph(scope: Graph) -> Graph:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from graphedit.core.ir.changes import Changes
 from graphedit.core.ir.journal import Journal
+from graphedit.core.ir.memo import Memo, Types
 from graphedit.core.ir.slots import Ports, WideInputs
 from graphedit.errors import EditError
 from graphedit.storage.arrays import Weight
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from graphedit.core.mutate.site import Site
     from graphedit.graph import Graph
     from graphedit.node import Node
-    from graphedit.ops.facts import Basis, Fact, Outcome
     from graphedit.storage.blobs import Blob
     from graphedit.tensor import Tensor
 
@@ -35,7 +35,7 @@ class Declaration(NamedTuple):
 
     proto: ValueInfoProto
     # What inference said then; or the serial of the loaded tensor to ask; or None, to ask nobody.
-    basis: Basis | int | None
+    basis: Types | int | None
     # Set by the user, so it beats inference.
     forced: bool = False
     # Kept from an output that moved on. It is written only where inference knows less.
@@ -75,17 +75,14 @@ class Document:
 
         self.changes = Changes()
         self.redeclared = False
-        self.inferences: dict[object, Outcome] = {}
-        # The model as it was loaded, and its tensors by serial. Made when first needed.
-        self.baseline_graph: Graph | None = None
-        self.baseline: dict[int, Tensor] = {}
+        self.memo = Memo()
 
     def close(self) -> None:
         """A file closes when its last blob goes, so copies of the graph keep theirs."""
         self.closed = True
         self.original = self.ancestor = Skeleton(b"")
-        if self.baseline_graph is not None:
-            self.baseline_graph._doc.close()
+        if self.memo.baseline_graph is not None:
+            self.memo.baseline_graph._doc.close()
         self.journal, self.blobs = Journal(), []
         for tensor in self.main._roots:
             tensor._weight = tensor._weight and Weight(tensor._weight.proto)
@@ -158,7 +155,6 @@ class NodeState:
 class TensorState:
     __slots__ = (
         "_alive",
-        "_basis",
         "_exports",
         "_first_name",
         "_graph",
@@ -184,8 +180,7 @@ class TensorState:
     # The nodes that name it, in any scope, and the output ports that hold it, with their scopes.
     _uses: tuple[Node, ...] | dict[Node, None]
     _exports: tuple[tuple[Graph, Port], ...]
-    _types: Fact | None
-    _basis: Basis
+    _types: Types | None
 
 
 def blank_tensor(scope: Graph, name: str, producer: Node | None = None) -> Tensor:

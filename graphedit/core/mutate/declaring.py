@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from graphedit.core.infer import inference
+from graphedit.core.infer import beliefs, inference
 from graphedit.core.infer.declarations import AUTOMATIC, with_type
 from graphedit.core.ir import scopes
 from graphedit.core.ir.state import Declaration, Port
@@ -13,6 +13,8 @@ from graphedit.core.mutate import primitives
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+    from graphedit.core.ir.memo import Types
+    from graphedit.graph import Graph
     from graphedit.ops.facts import Fact
     from graphedit.tensor import Tensor
 
@@ -29,10 +31,20 @@ def restate(tensor: Tensor, change: Callable[[Declaration], Declaration]) -> Non
         primitives.set_info(tensor, change(tensor._info))
 
 
-def declare(tensor: Tensor, fact: Fact, *, forced: bool = False, keep_quiet: bool = False) -> None:
-    """State the tensor's type wherever it is declared, or else in `value_info`."""
-    basis = inference.basis(tensor)
-    if not inference.declarations(tensor):
+def declare(
+    tensor: Tensor,
+    fact: Fact,
+    *,
+    forced: bool = False,
+    keep_quiet: bool = False,
+    basis: Types | None = None,
+) -> None:
+    """State the tensor's type wherever it is declared, or else in `value_info`.
+
+    `basis` is what inference says of it, for a caller that has asked already.
+    """
+    basis = basis or inference.types(tensor)
+    if not beliefs.declarations(tensor):
         primitives.set_info(tensor, AUTOMATIC)
     restate(
         tensor,
@@ -40,3 +52,11 @@ def declare(tensor: Tensor, fact: Fact, *, forced: bool = False, keep_quiet: boo
             with_type(old.proto, fact), basis, forced, keep_quiet and old.quiet
         ),
     )
+
+
+def drop_value_infos(graph: Graph) -> None:
+    for scope in scopes.all_scopes(graph):
+        primitives.set_loaded_infos(scope, [])
+        for tensor in scopes.tensors_of(scope):
+            if tensor._info is not None:
+                primitives.set_info(tensor, None)

@@ -176,7 +176,7 @@ class Graft:
             header.import_domain(body, scopes.domain_of(node), None)
         results = [t if t._graph is body else wiring.identity(t, body) for t in results]
         outputs = [
-            Port(t, Declaration(info, inference.basis(t)))
+            Port(t, Declaration(info, inference.types(t)))
             for t, info in zip(results, proto.output, strict=True)
         ]
         primitives.set_ports(body, outputs=tuple(outputs))
@@ -195,7 +195,7 @@ class Graft:
         for info in proto.value_info:
             tensor = self.known.maps[0].get(text(info.name))
             if tensor is not None and tensor._producer is not None and tensor._info is None:
-                primitives.set_info(tensor, Declaration(info, inference.basis(tensor)))
+                primitives.set_info(tensor, Declaration(info, inference.types(tensor)))
         return scopes.present(self.resolve(info.name) for info in ports_of(proto, "output"))
 
 

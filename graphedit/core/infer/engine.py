@@ -1,0 +1,282 @@
+"""Working out the types of tensors that have none yet, from what lies upstream.
+
+Each tensor is inferred twice over: from proved facts alone, and from those that are believed.
+Where no declaration upstream has added anything, the two are one, and cost one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+from graphedit.core.infer import assumptions, beliefs, control_flow, operators, user_rules
+from graphedit.core.infer.labels import labelled
+from graphedit.core.ir import constants, scopes
+from graphedit.core.ir.load import load_like
+from graphedit.core.ir.memo import Types
+from graphedit.ops import facts, registry
+from graphedit.ops.facts import UNKNOWN, Fact
+from graphedit.storage.arrays import Weight
+from graphedit.symbolic import substitute
+from graphedit.symbolic.solve import eliminate
+
+if TYPE_CHECKING:
+    from onnx import NodeProto
+
+    from graphedit.core.infer.operators import Given
+    from graphedit.core.ir.changes import Recipe
+    from graphedit.core.ir.state import Declaration, Slots
+    from graphedit.node import Node
+    from graphedit.tensor import Tensor
+
+    Inputs = Sequence[Tensor | None]
+    Former = Mapping[Tensor, Recipe | Weight | None]
+
+NOTHING_KNOWN = Types(UNKNOWN, UNKNOWN, UNKNOWN)
+
+
+class LostSourceError(Exception):
+    """What a tensor was computed from before an edit cannot be told."""
+
+
+def fill(target: Tensor, former: Former = MappingProxyType({})) -> Types:
+    """Infer `target` and what it needs, without recursion. A cycle reads as unknown.
+
+    Tensors in `former` are inferred from what they were once computed from.
+    """
+    stack, entered = [target], set()
+    while stack:
+        tensor = stack[-1]
+        if tensor._types is not None:
+            stack.pop()
+            continue
+        source: Recipe | Weight | None
+        if tensor in former:
+            if (source := former[tensor]) is None:
+                raise LostSourceError
+            needs: Sequence[Tensor | None] = () if isinstance(source, Weight) else source[2]
+        elif (node := tensor._producer) is not None and not node._bodies:
+            needs = node._inputs
+            source = node, node._proto, needs, node._outputs
+        else:
+            source, needs = None, needs_of(tensor)
+        if tensor not in entered:
+            count = len(stack)
+            for need in needs:
+                if need is not None and need._types is None and need not in entered:
+                    stack.append(need)
+            if len(stack) > count:
+                entered.add(tensor)
+                continue
+        stack.pop()
+        if source is None:
+            for result, types in before_declarations(tensor):
+                result._types = result._types or concluded(result, types)
+        elif isinstance(source, Weight):
+            tensor._types = concluded(tensor, _of_constant(source))
+        else:
+            found = of_node(*source)
+            if len(found) == 1:
+                tensor._types = concluded(tensor, found[0])
+                continue
+            for output, types in zip(source[3], found, strict=False):
+                # Another output may have had another source.
+                if output is tensor or (output and output._types is None and output not in former):
+                    output._types = concluded(output, types)
+    return target._types or NOTHING_KNOWN
+
+
+def needs_of(tensor: Tensor) -> Sequence[Tensor | None]:
+    """What a tensor's type follows from. A body's input follows from its owner's inputs."""
+    if (node := tensor._producer) is not None:
+        returned = [port.tensor for body in scopes.bodies(node) for port in body._outputs]
+        return (*node._inputs, *returned) if returned else node._inputs
+    owner = tensor._graph._owner if tensor._input else None
+    return () if owner is None else owner._inputs
+
+
+def before_declarations(tensor: Tensor) -> list[tuple[Tensor, Types]]:
+    """For the tensor and its node's other outputs. What they need must have been inferred."""
+    node, owner = tensor._producer, tensor._graph._owner
+    if node is not None:
+        found = (
+            _of_owner(node)
+            if node._bodies
+            else of_node(node, node._proto, node._inputs, node._outputs)
+        )
+        return [(t, types) for t, types in zip(node._outputs, found, strict=False) if t is not None]
+    if tensor._weight is not None and not constants.is_overridable(tensor):
+        return [(tensor, _of_constant(tensor._weight))]
+    if tensor._input is None or scopes.is_function(tensor._graph):
+        return [(tensor, NOTHING_KNOWN)]
+    if tensor._graph._outer is None:
+        return [(tensor, _of_model_input(tensor, tensor._input.declaration))]
+    if owner is None:
+        return [(tensor, NOTHING_KNOWN)]
+    index = [port.tensor for port in tensor._graph._inputs].index(tensor)
+    proved, believed = facts_of(owner._inputs)
+    sure, inferred = (control_flow.body_input(owner, index, given) for given in (proved, believed))
+    return [(tensor, _joined(tensor, sure, inferred, believed[index : index + 1]))]
+
+
+def _of_constant(weight: Weight) -> Types:
+    fact = facts.from_constant(weight.proto)
+    return Types(fact, fact, fact)
+
+
+def _of_model_input(tensor: Tensor, declaration: Declaration) -> Types:
+    """Its declaration is the model's contract with its callers, and all proofs start there."""
+    fact = facts.from_type(declaration.proto.type)
+    if values := eliminate(assumptions.in_force(tensor._graph._doc)):
+        fact = facts.map_dims(fact, lambda size: size and substitute(size, values))
+    if not fact.is_typed and tensor._weight is not None:
+        fact = Fact(*facts.from_constant(tensor._weight.proto).type)
+    fact = labelled(fact, tensor)
+    return Types(fact, fact, UNKNOWN)
+
+
+def facts_of(tensors: Sequence[Tensor | None]) -> tuple[Given, Given]:
+    """The proved facts and the believed ones: one tuple, if they are the same."""
+    believed: list[Fact | None] = []
+    are_same = True
+    for tensor in tensors:
+        if tensor is None:
+            believed.append(None)
+        else:
+            types = tensor._types or NOTHING_KNOWN
+            believed.append(types.believed)
+            if types.proved is not types.believed:
+                are_same = False
+    given = tuple(believed)
+    if are_same:
+        return given, given
+    return tuple(
+        [None if t is None else (t._types or NOTHING_KNOWN).proved for t in tensors]
+    ), given
+
+
+def of_node(node: Node, proto: NodeProto, inputs: Inputs, outputs: Slots) -> Sequence[Types]:
+    """For a node without bodies, as it is or as it once was."""
+    proved, believed = facts_of(inputs)
+    if registry.has_user_functions and (infer := constants.entry_of(node).infer) is not None:
+        if node._key < 0 or tuple(inputs) != tuple(node._inputs) or proto is not node._proto:
+            raise LostSourceError
+        inferred = user_rules.output_facts(node, infer, believed)
+        sure = inferred if proved is believed else [Fact(f.elem, is_opaque=True) for f in inferred]
+        return _all_joined(outputs, sure, inferred, believed)
+    found = operators.infer(node, proto, proved, outputs)
+    if found.outcome.presumed:
+        memo = node._graph._doc.memo
+        memo.unconfirmed += [size for size in found.outcome.presumed if size not in memo.presumed]
+        memo.presumed.update(found.outcome.presumed)
+    if proved is believed:
+        if found.types is not None:
+            return found.types
+        return _all_joined(outputs, found.outcome.outputs, found.outcome.outputs, believed)
+    inferred = operators.infer(node, proto, believed, outputs).outcome.outputs
+    return _all_joined(outputs, found.outcome.outputs, inferred, believed)
+
+
+def _of_owner(node: Node) -> Sequence[Types]:
+    given = facts_of(node._inputs)
+    returned = [facts_of([port.tensor for port in body._outputs]) for body in scopes.bodies(node)]
+    sure, inferred = (
+        control_flow.outputs(node, given[side], [[f or UNKNOWN for f in r[side]] for r in returned])
+        for side in (0, 1)
+    )
+    return _all_joined(node._outputs, sure, inferred, given[1])
+
+
+def _all_joined(
+    outputs: Slots, proved: Sequence[Fact], inferred: Sequence[Fact], given: Given
+) -> list[Types]:
+    rows = zip(outputs, proved, inferred, strict=False)
+    return [NOTHING_KNOWN if t is None else _joined(t, a, b, given) for t, a, b in rows]
+
+
+def _joined(tensor: Tensor, proved: Fact, inferred: Fact, given: Given) -> Types:
+    proved, inferred = labelled(proved, tensor), labelled(inferred, tensor)
+    believed = proved
+    if inferred != proved:
+        proved = proved._replace(elem=proved.elem or inferred.elem)
+        believed = facts.fill_gaps(proved, inferred)
+        if believed.dims == inferred.dims and inferred.values is not None:
+            believed = believed._replace(values=inferred.values)
+        believed = proved if believed == proved else believed
+    inputs = tuple(fact and fact.type for fact in given) if inferred.is_opaque else ()
+    return Types(proved, believed, inferred, inputs)
+
+
+def concluded(tensor: Tensor, types: Types) -> Types:
+    """With what the tensor's own declarations add."""
+    if not (tensor._info or tensor._exports or tensor._input):
+        return types
+    proved, believed = types.proved, types.believed
+    for declaration in beliefs.declarations(tensor):
+        if declaration.forced and not is_fed(tensor):
+            stated = still_stated(tensor, declaration, types)
+            proved = facts.fill_gaps(proved, stated)
+            believed = (
+                stated if facts.conflict(believed, stated) else facts.refine(believed, stated)
+            )
+        elif not believed.is_complete:
+            believed = facts.fill_gaps(believed, still_stated(tensor, declaration, types))
+    if believed is types.believed and proved is types.proved:
+        return types
+    # A runtime refuses a model whose declared element types are wrong, so those count as proved.
+    if not proved.is_typed:
+        proved = facts.fill_gaps(proved, facts.map_dims(believed, _no_size)._replace(dims=None))
+    proved, believed = labelled(proved, tensor), labelled(believed, tensor)
+    return types._replace(proved=proved, believed=proved if believed == proved else believed)
+
+
+def _no_size(size: object) -> None:
+    return None
+
+
+def is_fed(tensor: Tensor) -> bool:
+    """Whether nothing in the model gives it a value, so that no edit outdates its declaration."""
+    return tensor._producer is None and tensor._weight is None and tensor._graph._owner is None
+
+
+def may_be_outdated(tensor: Tensor, declaration: Declaration) -> bool:
+    """False if that is plain without inferring anything."""
+    basis, changes = declaration.basis, tensor._graph._doc.changes
+    if basis is None or is_fed(tensor):
+        return False
+    return basis != tensor._serial or changes.all_retyped or tensor in changes.retyped
+
+
+def outdated_basis(tensor: Tensor, declaration: Declaration, now: Types) -> Types | None:
+    """What inference said when the declaration was made, if an edit has changed that."""
+    if not may_be_outdated(tensor, declaration):
+        return None
+    if facts.from_type(declaration.proto.type).type == now.inferred.type:
+        return None
+    basis = declaration.basis
+    then = _when_loaded(tensor, basis) if isinstance(basis, int) else basis
+    return then if then is not None and beliefs.has_changed(then, now) else None
+
+
+def _when_loaded(tensor: Tensor, serial: int) -> Types | None:
+    from graphedit.core.infer.inference import types
+
+    doc = tensor._graph._doc
+    if doc.memo.baseline_graph is None:
+        doc.require_open()
+        doc.memo.baseline_graph = load_like(doc.main, doc.original)
+        loaded = scopes.every_scope(doc.memo.baseline_graph)
+        doc.memo.baseline = {t._serial: t for scope in loaded for t in scopes.tensors_of(scope)}
+    twin = doc.memo.baseline.get(serial)
+    return None if twin is None else types(twin)
+
+
+def still_stated(tensor: Tensor, declaration: Declaration, now: Types) -> Fact:
+    """As much of a declaration as no edit has put in doubt."""
+    stated = beliefs.read(declaration, tensor._graph._doc)
+    then = outdated_basis(tensor, declaration, now) if stated.is_typed else None
+    if then is None:
+        return stated
+    is_output = bool(tensor._exports) or declaration.quiet
+    return beliefs.what_remains(stated, then.inferred, now.inferred, is_output=is_output)

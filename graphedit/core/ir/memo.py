@@ -1,0 +1,50 @@
+"""What inference remembers about one model, beside the types that the tensors hold."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from graphedit.ops.facts import Fact
+
+if TYPE_CHECKING:
+    from graphedit.core.infer.operators import Inferred
+    from graphedit.graph import Graph
+    from graphedit.ops.facts import Sizes
+    from graphedit.symbolic import Size
+    from graphedit.symbolic.conditions import LowerBounds
+    from graphedit.tensor import Tensor
+
+
+class Types(NamedTuple):
+    """What is known of one tensor. Mostly the three facts are one object."""
+
+    # From the inputs' types, the constants, the operators' rules and the user's own word.
+    proved: Fact
+    # That, with its gaps filled from declarations, here or upstream.
+    believed: Fact
+    # What its node gives for the believed inputs. A declaration is held against this.
+    inferred: Fact
+    # Where `inferred` is opaque: the types of those inputs.
+    given: tuple[object, ...] = ()
+
+
+class Memo:
+    def __init__(self) -> None:
+        # Models repeat themselves, so a node's outcome is kept by its operator and its inputs.
+        self.outcomes: dict[object, Inferred] = {}
+        # Of the registry, and of the model's count of tensors, when types were last updated.
+        self.revision = self.serials = -1
+        # While this is above 0, inference is at work, or has been told to confirm nothing.
+        self.depth = 0
+
+        # Sizes that rules took to be 1 or more; those not checked yet; and those that failed.
+        self.presumed: set[Size] = set()
+        self.unconfirmed: list[Size] = []
+        self.may_be_zero: set[Size] = set()
+        # What holds while no output is empty, and the outputs from which that was learnt.
+        self.bounds: LowerBounds | None = None
+        self.witnesses: dict[Tensor, Sizes | None] = {}
+
+        # The model as it was loaded, and its tensors by serial. Made when first needed.
+        self.baseline_graph: Graph | None = None
+        self.baseline: dict[int, Tensor] = {}

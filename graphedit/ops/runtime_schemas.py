@@ -1,0 +1,52 @@
+"""The definitions of onnxruntime's own operators, read from the installed onnxruntime."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from onnx import AttributeProto, defs
+
+DOMAIN = "com.microsoft"
+
+
+def import_onnxruntime() -> ModuleType:
+    """It is slow to import, so that waits for the first use."""
+    # Its official builds send telemetry unless this is set first.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    module: ModuleType = onnxruntime
+    return module
+
+
+@cache
+def schemas() -> dict[str, Any]:
+    """By name, each with the fields of onnx's `OpSchema`."""
+    everything = import_onnxruntime().capi._pybind_state.get_all_operator_schema()
+    return {raw.name: _like_onnx(raw) for raw in everything if raw.domain == DOMAIN}
+
+
+def _like_onnx(raw: Any) -> SimpleNamespace:
+    def formal(parameter: Any) -> SimpleNamespace:
+        option = getattr(defs.OpSchema.FormalParameterOption, parameter.option.name)
+        return SimpleNamespace(name=parameter.name, type_str=parameter.typeStr, option=option)
+
+    attributes = {
+        name: SimpleNamespace(
+            type=AttributeProto.AttributeType.Value(attribute.type.name),
+            required=attribute.required,
+            default_value=AttributeProto.FromString(attribute._default_value),
+        )
+        for name, attribute in raw.attributes.items()
+    }
+    same = "name domain since_version min_input max_input min_output max_output type_constraints"
+    return SimpleNamespace(
+        **{field: getattr(raw, field) for field in same.split()},
+        inputs=list(map(formal, raw.inputs)),
+        outputs=list(map(formal, raw.outputs)),
+        attributes=attributes,
+        has_type_and_shape_inference_function=False,
+    )
