@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from graphedit.core.infer import beliefs, engine
 from graphedit.core.ir import changes, scopes
+from graphedit.core.ir.slots import WIDE
 from graphedit.ops import registry
 
 if TYPE_CHECKING:
@@ -76,7 +77,10 @@ def _follow(doc: Document, touched: list[Tensor], newest_old: int) -> None:
     allowance = _MOST_FOLLOWED + len(touched)
     while queue:
         tensor = heapq.heappop(queue)[2]
-        if tensor not in waiting:
+        if tensor not in waiting or tensor._types is None:
+            continue
+        if tensor._producer is not None and len(tensor._producer._inputs) > WIDE:
+            doubt_onward(doc, [tensor])  # It would cost its whole width after each edit.
             continue
         for need in engine.needs_of(tensor):
             if need is not None and need._types is None:

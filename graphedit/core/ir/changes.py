@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from graphedit.core.ir import scopes
+from graphedit.core.ir.slots import WIDE
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -53,17 +54,22 @@ def before_node_changes(node: Node) -> None:
     changes = doc.changes
     changes.unchecked_nodes[node] = None
     pending = changes.pending
-    inputs = None
     for tensor in node._outputs:
         if tensor is not None and tensor not in pending:
-            inputs = inputs or tuple(node._inputs)  # A wide node's change in place.
-            pending[tensor] = None if node._bodies else (node, node._proto, inputs, node._outputs)
+            pending[tensor] = _recipe(node)
     if node._bodies:
         for body in scopes.bodies(node):
             for port in body._inputs:
                 pending.setdefault(port.tensor, None)
     if doc.functions:
         scope_changed(node._graph)
+
+
+def _recipe(node: Node) -> Recipe | None:
+    """Bodies change in place, and so do the inputs of a wide node."""
+    if node._bodies or len(node._inputs) > WIDE:
+        return None
+    return node, node._proto, tuple(node._inputs), node._outputs
 
 
 def node_added(node: Node) -> None:
@@ -90,8 +96,8 @@ def before_tensor_changes(tensor: Tensor) -> None:
     changes.unchecked_tensors[tensor] = None
     if tensor in changes.pending:
         return
-    if node is not None and not node._bodies:
-        changes.pending[tensor] = node, node._proto, tuple(node._inputs), node._outputs
+    if node is not None:
+        changes.pending[tensor] = _recipe(node)
     elif tensor._types is not None or tensor._uses or tensor._exports:
         changes.pending[tensor] = tensor._weight if tensor._input is None else None
 
