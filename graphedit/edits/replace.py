@@ -25,6 +25,7 @@ Clean-up
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from graphedit.core.infer import declarations
@@ -113,7 +114,7 @@ class Replacement(Site):
         types = _hidden_types(self.node._graph, olds, results, fresh, self._old_types)
         yielded: dict[Tensor, Tensor] = {}
         old_names: dict[Tensor, str] = {}
-        for old, new in zip(olds, results, strict=False):
+        for old, new in zip_longest(olds, results):
             if old is None or new is None or old is new:
                 continue
             new = yielded.get(new, new)
@@ -184,7 +185,7 @@ def _hidden_types(
     if all(map(has_schemas, _new_nodes(results, fresh))):
         return {}
     types = {}
-    for old, new in zip(olds, results, strict=False):
+    for old, new in zip_longest(olds, results):
         if old is not None and new is not None and old is not new:
             known = declarations.shown(new)
             kept = facts.with_hint(known, noted.get(old) or declarations.shown(old))

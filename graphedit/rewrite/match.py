@@ -24,9 +24,15 @@ class Match(Shown):
 
     def __init__(self, rule: str, pattern: Pattern, bound: Bound, root: Node) -> None:
         self._rule, self._root = rule, root
-        self._nodes = [node for key, node in bound.items() if isinstance(key, Call)]
-        self._tensors = [bound[term] for term in pattern.outputs]
-        self._captures = {c.name: bound[c] for c in pattern.captures if c in bound}
+        self._tensors: list[Tensor] = list(map(bound.__getitem__, pattern.outputs))
+        self._nodes: list[Node] = []
+        self._captures: dict[str, Any] = {}
+        for key in bound:
+            if key.__class__ is Call:
+                self._nodes.append(bound[key])
+        for capture in pattern.captures:
+            if capture in bound:
+                self._captures[capture.name] = bound[capture]
 
     @property
     def root(self) -> Node:

@@ -50,17 +50,16 @@ class Matcher:
     def at(self, node: Node) -> Iterable[Bound]:
         if self._screen is not None and not admits(self._screen, node):
             return ()
-        return self._from_root(node)
-
-    def _from_root(self, node: Node) -> Iterator[Bound]:
-        terms = self.pattern.outputs
-        for index in self.pattern.anchor_indices:
-            tensor = node._outputs[index] if index < len(node._outputs) else None
-            for bound in () if tensor is None else self._term(terms[0], tensor, {}, None, 0):
-                if len(terms) == 1:
-                    yield bound
-                else:
-                    yield from self._further_outputs(terms[1:], bound, node)
+        terms, indices, outputs = self.pattern.outputs, self.pattern.anchor_indices, node._outputs
+        if len(terms) == len(outputs) == 1 and outputs[0] is not None and not indices[0]:
+            return self._term(terms[0], outputs[0], {}, None, 0)
+        return (
+            complete
+            for index in indices
+            if index < len(outputs) and outputs[index] is not None
+            for bound in self._term(terms[0], outputs[index], {}, None, 0)
+            for complete in self._further_outputs(terms[1:], bound, node)
+        )
 
     def _further_outputs(self, terms: Sequence[Any], bound: Bound, root: Node) -> Iterator[Bound]:
         if not terms:

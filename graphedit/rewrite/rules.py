@@ -134,13 +134,15 @@ class Rule:
         return None
 
     def _rewrite_at(self, node: Node) -> Match | None:
-        for match in self._fits(node):
-            try:
-                with edit(node.graph, match._rule):
-                    self._replace(match)
-            except DeclinedError:
-                continue
-            return match
+        for matcher in self._matchers:
+            for bound in matcher.at(node):
+                match = Match(self._label, matcher.pattern, bound, node)
+                try:
+                    with edit(node.graph, self._label):
+                        self._replace(match)
+                except DeclinedError:
+                    continue
+                return match
         return None
 
     def _arguments(self, match: Match) -> dict[str, Any]:

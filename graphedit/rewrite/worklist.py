@@ -6,6 +6,7 @@ This is one of the measured loops that read private fields: it runs for each nod
 from __future__ import annotations
 
 from collections import deque
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 from graphedit.core.ir import order, scopes
@@ -42,34 +43,36 @@ class Worklist:
             node, mark = pending.pop(), len(records)
             for rule in rules[node._op_type] if node._key >= 0 else ():
                 if (match := rule._rewrite_at(node)) is not None:
-                    pending += self._after(match, mark)
+                    self._follow_up(mark, self._count(match), pending)
                     break
         return len(records) > start
 
-    def _after(self, match: Match, mark: int) -> list[Node]:
-        """Give the nodes at which the rewrite may have made a new match, the first one last."""
-        doc, generation = self.graph._doc, self._count(match)
+    def _follow_up(self, mark: int, generation: int, pending: list[Node]) -> None:
+        """Have the nodes that changed since `mark` tried next, and their readers."""
         node_type, rules = self.graph._node_type, self.by_op_type
-        changed = set()
-        for setter, node, _, _ in doc.journal.records[mark:]:
-            if node.__class__ is node_type and node._key >= 0:
-                changed.add(node)
-                if setter is primitives.put_node:
-                    self.generations[node] = generation
-        nearby = set(changed)
-        for node in changed:
+        nearby, last = [], None
+        for setter, node, _, _ in self.graph._doc.journal.records[mark:]:
+            if node.__class__ is not node_type or node._key < 0:
+                continue
+            if setter is primitives.put_node:
+                self.generations[node] = generation
+            if node is last:
+                continue
+            last = node
+            if node._op_type in rules:
+                nearby.append(node)
             for tensor in node._outputs:
-                if tensor is not None:
-                    nearby.update(tensor._uses)
-        found = [node for node in nearby if node._op_type in rules]
-        if doc.has_bodies:
-            found = [node for node in found if scopes.lift(node, self.graph) is not None]
-        return scopes.in_order(found)[::-1] if found else found
+                for reader in () if tensor is None else tensor._uses:
+                    if reader._op_type in rules:
+                        nearby.append(reader)
+        if nearby:
+            inside = {node for node in nearby if scopes.lift(node, self.graph) is not None}
+            pending += reversed(scopes.in_order(inside))
 
     def _count(self, match: Match) -> int:
         """The rewrite's generation: one more than that of the oldest node that it matched."""
         generations = self.generations
-        generation = 1 + min([generations.get(node, 0) for node in match._nodes])
+        generation = 1 + min(map(generations.get, match._nodes, repeat(0)))
         self.recent.append(match._rule)
         self.allowance -= 1
         if generation > MOST_GENERATIONS or self.allowance < 0:

@@ -24,10 +24,10 @@ class Index(Generic[T]):
             self.others.setdefault(name, {})[holder] = None
 
     def discard(self, name: str, holder: T) -> None:
-        others = self.others.get(name)
-        if others is None:
+        if name not in self.others:
             self.first.pop(name, None)
             return
+        others = self.others[name]
         if self.first[name] is holder:
             self.first[name] = others.popitem()[0]
         else:

@@ -143,13 +143,16 @@ def dependents(tensor: Tensor) -> list[Node]:
     return [node for user in users if (node := lift(user, scope)) is not None]
 
 
+def _has_reader_in_place(tensor: Tensor) -> bool:
+    """A reader in a body that is not attached yet does not count."""
+    return any(lift(node, tensor._graph) for node in tensor._uses)
+
+
 def is_used(tensor: Tensor) -> bool:
     scope = tensor._graph
-    if tensor._exports or scope._mentions.get(tensor._first_name) is tensor:
+    if tensor._uses and (not scope._doc.has_bodies or _has_reader_in_place(tensor)):
         return True
-    if not scope._doc.has_bodies:
-        return bool(tensor._uses)
-    return any(node._graph is scope or lift(node, scope) for node in tensor._uses)
+    return bool(tensor._exports) or scope._mentions.get(tensor._first_name) is tensor
 
 
 def is_missing(tensor: Tensor) -> bool:
@@ -183,15 +186,14 @@ def is_op(node: Node | None, *op_types: str) -> bool:
 
 
 def opsets(scope: Graph) -> dict[str, int]:
-    root = scope if scope._outer is None else root_of(scope)
-    holder: Any = root._doc.header if root is root._doc.main else root._proto
-    cached = root._cache.get("opsets")
-    if cached is None or cached[0] is not holder:
-        found = {plain_domain(entry.domain): entry.version for entry in holder.opset_import}
-        # Before IR version 3 a model had no imports.
-        cached = root._cache["opsets"] = holder, found or {"": 1}
-    versions: dict[str, int] = cached[1]
-    return versions
+    if scope._opsets is not None:
+        return scope._opsets
+    if scope._outer is not None:
+        return opsets(root_of(scope))
+    holder: Any = scope._doc.header if scope is scope._doc.main else scope._proto
+    found = {plain_domain(entry.domain): entry.version for entry in holder.opset_import}
+    scope._opsets = found or {"": 1}  # Before IR version 3 a model had no imports.
+    return scope._opsets
 
 
 def typing_context(doc: Document) -> object:

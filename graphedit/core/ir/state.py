@@ -120,6 +120,8 @@ class ScopeState:
     _annotated: dict[str, Tensor]
     # Derived values, each beside what it was derived from.
     _cache: dict[str, tuple[object, Any]]
+    # The imports of the main graph or of a function, once they have been asked for.
+    _opsets: dict[str, int] | None
 
 
 class NodeState:
@@ -241,5 +243,6 @@ def start_scope(
     scope._inputs, scope._outputs = Ports(scope), Ports(scope)
     scope._roots, scope._loaded_infos, scope._cache = {}, [], {}
     scope._mentions, scope._annotated, scope._weight_order = {}, {}, {}
+    scope._opsets = None
     doc.has_bodies |= outer is not None
     return scope

@@ -21,11 +21,11 @@ class AtomicEdit:
 
     __slots__ = ("always", "doc", "is_edit", "label", "mark")
 
-    def __init__(self, scope: Graph, label: str, *, is_edit: bool, always: bool) -> None:
-        self.always = always
-        self.doc, self.label, self.is_edit = scope._doc, label, is_edit
-        if self.doc.closed or not scope._alive:
-            self.doc.require_open()
+    def __init__(self, scope: Graph, label: str, is_edit: bool = True, always: bool = True) -> None:
+        doc = self.doc = scope._doc
+        self.label, self.is_edit, self.always = label, is_edit, always
+        if doc.closed or not scope._alive:
+            doc.require_open()
             raise EditError("This body or function was removed. undo() that edit to use it.")
 
     def __enter__(self) -> AtomicEdit:
@@ -38,7 +38,7 @@ class AtomicEdit:
     def roll_back(self) -> None:
         self.doc.journal.roll_back(self.mark)
 
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None, error: object, trace: object) -> None:
         doc = self.doc
         journal = doc.journal
         doc.editing -= self.is_edit
@@ -56,7 +56,7 @@ class AtomicEdit:
 
 def edit(scope: Graph, label: str) -> AtomicEdit:
     """One public edit. The constants that it orphans go when the outermost edit ends."""
-    return AtomicEdit(scope, label, is_edit=True, always=True)
+    return AtomicEdit(scope, label)
 
 
 def group(scope: Graph, label: str, *, always: bool = False) -> AtomicEdit:

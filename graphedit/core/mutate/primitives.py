@@ -361,7 +361,7 @@ def place_scope(scope: Graph, outer: Graph | None, *, alive: bool = True) -> Non
 
 def _put_scope_proto(scope: Graph, proto: GraphProto | FunctionProto) -> None:
     before = scopes.opsets(scope)
-    scope._proto = proto
+    scope._proto, scope._opsets = proto, None
     _forget_types_if(scope._doc, before != scopes.opsets(scope))
 
 
@@ -371,7 +371,7 @@ def set_scope_proto(scope: Graph, proto: GraphProto | FunctionProto) -> None:
 
 def _put_header(doc: Document, header: ModelProto) -> None:
     before = scopes.typing_context(doc)
-    doc.header = header
+    doc.header, doc.main._opsets = header, None
     _forget_types_if(doc, before != scopes.typing_context(doc))
 
 

@@ -222,7 +222,7 @@ def is_dead(node: Node) -> bool:
 
 def drop_if_dead(nodes: Iterable[Node | None], *, upstream: bool = False) -> None:
     """Remove those of the nodes that only the others use; with `upstream`, their suppliers too."""
-    pending = scopes.in_order({node for node in nodes if node is not None and node._key >= 0})
+    pending = scopes.in_order(filter(None, nodes))
     while pending:
         node = pending.pop()
         if node._key >= 0 and is_dead(node):
