@@ -68,12 +68,13 @@ class Builder:
         """
         scope = build.home_scope(self._graph)
         with edit(scope, f"op.{op_type}"):
-            settings = {**attrs, **more} if attrs else more
-            node = build.make(
+            is_plain = name is None and version is None and outputs is None and domain == ""
+            is_plain = is_plain and not more and not attrs and isinstance(op_type, str)
+            node = (is_plain and build.make_plain(scope, op_type, inputs)) or build.make(
                 scope,
                 op_type,
                 inputs,
-                settings,
+                {**(attrs or {}), **more},
                 name=name,
                 domain=domain,
                 version=version,

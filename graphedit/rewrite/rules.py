@@ -159,8 +159,8 @@ class Rule:
 
     def _replace(self, match: Match) -> None:
         root, olds = match._root, match._tensors
-        is_needed = any(map(scopes.is_used, olds)) or wiring.is_dead(root)
-        require(is_needed, "nothing uses the matched output")
+        if not any(map(scopes.is_used, olds)):
+            require(wiring.is_dead(root), "nothing uses the matched output")
         with Replacement(root) as replacement:
             returned = self._replacement(Builder(root.graph), **self._arguments(match))
             results = self._results(returned, olds)

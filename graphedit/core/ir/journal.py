@@ -32,8 +32,7 @@ class Journal:
         self.held_bytes = 0
         self.done: deque[Entry] = deque()
         self.undone: list[Entry] = []
-        # Changes with every change and never comes back, so it can key a cache.
-        self.version = 0
+        self._version = 0
         self._committed = 0
         self._committed_bytes = 0
 
@@ -42,22 +41,27 @@ class Journal:
         """How many records lie between the loaded model and this one."""
         return self._committed + len(self.records)
 
+    @property
+    def version(self) -> int:
+        """Changes with every change and never comes back, so it can key a cache."""
+        return self._version + len(self.records)
+
     def do(self, setter: Callable[[S, V], None], subject: S, old: V, new: V) -> None:
         self.records.append((setter, subject, old, new))
-        self.version += 1
         setter(subject, new)
 
     def roll_back(self, mark: int) -> None:
         records = self.records
         while len(records) > mark:
             setter, subject, old, _ = records.pop()
+            self._version += 2
             setter(subject, old)
-            self.version += 1
         while self.parts and self.parts[-1][2] > mark:
             self.parts.pop()
 
     def commit(self, label: str) -> None:
         self._push(Entry(label, self.records, self.parts, self.held_bytes))
+        self._version += len(self.records)
         self.records = []
         self.undone.clear()
         while len(self.done) > limits.UNDO_STEPS or (
@@ -76,12 +80,12 @@ class Journal:
             setter(subject, old)
         self._committed -= len(entry.records)
         self._committed_bytes -= entry.held_bytes
-        self.version += 1
+        self._version += 1
         self.undone.append(entry)
 
     def redo(self) -> None:
         entry = self.undone.pop()
         for setter, subject, _, new in entry.records:
             setter(subject, new)
-        self.version += 1
+        self._version += 1
         self._push(entry)

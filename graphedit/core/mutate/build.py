@@ -257,6 +257,34 @@ def _bare(op_type: str, domain: str) -> NodeProto:
     return NodeProto(op_type=op_type, domain=domain or None)
 
 
+@lru_cache(maxsize=4096)
+def _plain_proto(op_type: str, version: int | None, count: int) -> NodeProto | None:
+    """The proto, if `count` tensors, no attribute and one output make a valid node."""
+    schema = schemas.lookup(op_type, version)
+    if schema is None or schema.has_variadic_outputs or schema.violation(range(count), 1, ()):
+        return None
+    return _bare(op_type, "")
+
+
+def make_plain(scope: Graph, op_type: str, inputs: tuple[Any, ...]) -> Node | None:
+    """`make`, for the usual node: one of ONNX's, given nothing but tensors of its scope.
+
+    Whether that is valid is worked out once for each operator. Gives None for any other node.
+    """
+    proto = _plain_proto(op_type, scopes.opsets(scope).get(""), len(inputs))
+    if proto is None or scope._doc.functions:
+        return None
+    for item in inputs:
+        if not isinstance(item, TensorState) or item._graph is not scope or not item._alive:
+            return None
+    name = site.node_name(scope, op_type)
+    node = blank_node(scope, proto, name, op_type)
+    node._inputs = inputs
+    node._outputs = (blank_tensor(scope, scopes.fresh_tensor_name(scope, f"{name}_output"), node),)
+    primitives.add_node(node, site.predecessor(scope, inputs))
+    return node
+
+
 def make(
     scope: Graph,
     op_type: str,
@@ -274,19 +302,15 @@ def make(
     if not isinstance(op_type, str) or not op_type or not isinstance(domain, str):
         raise EditError(f"{op_type!r} is not an operator's name. Give one such as 'Relu'.")
     doc, domain = scope._doc, domain and scopes.plain_domain(domain)
-    given = list(inputs)
-    # Mostly all inputs are tensors of the scope, and need no looking up, converting or reaching.
-    is_direct = _are_tensors_of(scope, given)
-    if not is_direct:
-        given = [as_tensor(scope, item) if is_reference(item) else item for item in given]
-    settings = {key: value for key, value in attrs.items() if value is not None} if attrs else {}
-    if doc.has_bodies and (settings or not is_direct):
-        scope, is_direct = _innermost(scope, [*given, *settings.values()], settings), False
+    given = [as_tensor(scope, item) if is_reference(item) else item for item in inputs]
+    settings = {key: value for key, value in attrs.items() if value is not None}
+    if doc.has_bodies:
+        scope = _innermost(scope, [*given, *settings.values()], settings)
     version = header.import_domain(scope, domain, version)
     is_call = doc.functions and (domain, op_type, "") in scopes.functions(scope)
     schema = None if is_call else schemas.require(op_type, version, domain)
     if schema is not None and (settings or len(given) > schema.max_input):
-        (given, settings), is_direct = fit_to_opset(scope, schema, given, settings), False
+        given, settings = fit_to_opset(scope, schema, given, settings)
     while given and given[-1] is None and op_type != "Loop":
         given.pop()
     is_even_split = schema and "num_outputs" in schema.attributes and len(given) == 1
@@ -302,8 +326,7 @@ def make(
     if settings:
         proto = with_attributes(scope, wire.clone(proto), schema, settings, bodies)
     node = blank_node(scope, proto, name, op_type)
-    slots = tuple(given) if is_direct else _resolved(scope, schema, given, name or op_type)
-    node._inputs = slots
+    slots = node._inputs = _resolved(scope, schema, given, name or op_type)
     if outputs is None:
         outputs = max(_output_count(node, schema, bodies) or 0, least_outputs)
         if not outputs:
@@ -313,7 +336,7 @@ def make(
             )
     node._outputs = _new_outputs(node, outputs)
     primitives.add_node(node, site.predecessor(scope, slots))
-    for tensor in () if is_direct else slots:
+    for tensor in slots:
         if tensor is not None and tensor._graph is not scope:
             wiring.reach(tensor, node)
     if bodies:
@@ -322,13 +345,6 @@ def make(
     if schema is None or schema.violation(slots, len(node._outputs), held):
         require_valid(node)
     return node
-
-
-def _are_tensors_of(scope: Graph, inputs: Sequence[object]) -> bool:
-    for item in inputs:
-        if not isinstance(item, TensorState) or item._graph is not scope or not item._alive:
-            return False
-    return True
 
 
 def _attach(node: Node, bodies: Bodies) -> None:
@@ -341,9 +357,8 @@ def _attach(node: Node, bodies: Bodies) -> None:
 def _new_outputs(node: Node, outputs: int | Sequence[str | None]) -> Slots:
     scope, base = node._graph, f"{node._name or node._op_type}_output"
     if isinstance(outputs, _INTEGERS) and 0 < outputs < 2**20:
-        if outputs == 1:
-            return (blank_tensor(scope, scopes.fresh_tensor_name(scope, base), node),)
-        names = [scopes.fresh_tensor_name(scope, f"{base}_{index}") for index in range(outputs)]
+        bases = [base] if outputs == 1 else [f"{base}_{index}" for index in range(outputs)]
+        names = [scopes.fresh_tensor_name(scope, each) for each in bases]
         return tuple([blank_tensor(scope, name, node) for name in names])
     if not isinstance(outputs, list | tuple) or not any(outputs):
         raise EditError(f"{node._op_type} cannot have outputs={outputs!r}. Give a count or names.")
