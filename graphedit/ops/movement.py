@@ -11,7 +11,7 @@ from graphedit.ops.axes import Axes, Labels, Settings
 from graphedit.ops.call import Call, UnknownError, same_shape
 from graphedit.ops.facts import Sizes
 from graphedit.ops.registry import Kind, Operator, Trait, register
-from graphedit.symbolic import ContradictionError, Size
+from graphedit.symbolic import ContradictionError, Size, at_most
 
 
 def moving(**rules: Any) -> Operator:
@@ -44,11 +44,16 @@ def _concatenated(call: Call) -> Sizes:
     if not shapes:
         raise UnknownError
     joined = call.axis(call.attrs.get("axis", 1), len(shapes[0]))
-    is_whole = len(shapes) == len(call.inputs)
-    return tuple(
-        call.require_equal(*sizes) if axis != joined else sum(sizes) if is_whole else None
-        for axis, sizes in enumerate(zip(*shapes, strict=True))
-    )
+    # onnxruntime passes over an empty input whatever its other sizes, so those that add rows lead.
+    leading = [shape for shape in shapes if at_most(1, shape[joined])] or shapes
+    dims: list[Size | None] = []
+    for axis, sizes in enumerate(zip(*shapes, strict=True)):
+        if axis == joined:
+            dims.append(sum(sizes) if len(shapes) == len(call.inputs) else None)
+        else:
+            call.require_equal(*sizes)
+            dims.append(max((shape[axis] for shape in leading), key=facts.certainty))
+    return tuple(dims)
 
 
 def _concatenated_values(call: Call) -> Any:

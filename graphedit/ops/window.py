@@ -88,7 +88,7 @@ def _deconvolved(call: Call) -> Sizes:
     return (batch, channels, *result)
 
 
-def _pooled_size(call: Call, window: Window) -> Size | None:
+def _pooled_size(call: Call, batch: Size, window: Window) -> Size | None:
     size, reach, stride, before, after, is_dilated = window
     if _pads_to_same(call):  # onnxruntime pads as if there were no dilation.
         return None if is_dilated else (size + stride - 1) // stride
@@ -97,11 +97,14 @@ def _pooled_size(call: Call, window: Window) -> Size | None:
     if isinstance(slack, int) and slack < 0:
         return None
     if not call.attrs.get("ceil_mode"):
-        # onnxruntime rounds toward zero, so it gives one window where none quite fits.
-        always_one = at_most(reach, before + after + stride)  # It refuses a size of 0.
-        least = 1 if always_one else minimum(1, (slack + 2 * stride - 1) // stride)
-        fits = at_most(reach, before + after + 1) or stride == 1
-        return slack // stride + 1 if fits else maximum(slack // stride + 1, least)
+        count = slack // stride + 1
+        if stride == 1 or at_most(0, slack):
+            return count
+        # onnxruntime rounds toward zero, so it gives one window where none quite fits. It takes
+        # an axis of size 0 only in an empty batch.
+        if at_most(reach, before + after + stride) and call.presume_positive(batch):
+            return count if at_most(reach, before + after + 1) else maximum(count, 1)
+        return maximum(count, minimum(1, (slack + 2 * stride - 1) // stride))
     if call.attrs.get("auto_pad") == "VALID" and slack % stride != 0:
         return None  # The specification rounds down here, and onnxruntime up.
     count = (slack + stride - 1) // stride + 1
@@ -114,7 +117,7 @@ def pooled(call: Call) -> Sizes:
     if call.fact().dims is None:
         return (None,) * (2 + len(kernel))
     batch, depth, *sizes = call.shape()
-    return (batch, depth, *(_pooled_size(call, w) for w in windows(call, sizes, kernel)))
+    return (batch, depth, *(_pooled_size(call, batch, w) for w in windows(call, sizes, kernel)))
 
 
 def globally_pooled(call: Call) -> Sizes:

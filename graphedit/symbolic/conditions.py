@@ -72,17 +72,10 @@ class LowerBounds:
         terms = terms_of(size)
         if least <= 1 and len(terms) == 1 and len(terms[0][0]) > 1 and terms[0][1] > 0:
             return all(self.is_at_least(of_atom(atom)) for atom in terms[0][0])
-        return at_most(least, self._shifted(size, 1))
-
-    def simplified(self, size: Size) -> Size:
-        """The size, less the cases that these bounds rule out."""
-        return self._shifted(self._shifted(size, 1), -1)
-
-    def _shifted(self, size: Size, direction: int) -> Size:
-        """Proofs take a symbol to be 0 or more, so one that is at least k is written `s + k`."""
+        # Proofs take a symbol to be 0 or more, so one that is at least k is written `s + k`.
         leaves = size.leaves if isinstance(size, Expr) else ()
-        shifts = {a: of_atom(a) + self._least[a] * direction for a in leaves if a in self._least}
-        return substitute(size, shifts)
+        shifts = {leaf: of_atom(leaf) + self._least[leaf] for leaf in leaves if leaf in self._least}
+        return at_most(least, substitute(size, shifts))
 
 
 def _implied(size: Expr, least: int) -> Iterable[tuple[Expr, int]]:

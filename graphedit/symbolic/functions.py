@@ -176,14 +176,28 @@ def substitute(size: Size, values: Mapping[Atom, Size]) -> Size:
     """The size, with these values for its symbols. `ArithmeticError` if they are impossible."""
     if not isinstance(size, Expr) or not any(leaf in values for leaf in size.leaves):
         return size
+    return _rebuilt(size, values, _FUNCTIONS)
 
+
+def with_plain_broadcasts(size: Size, is_positive: Callable[[Size], bool]) -> Size:
+    """Sizes that are not 0 broadcast to the greatest of them."""
+
+    def plain(*sizes: Size) -> Size:
+        return maximum(*sizes) if all(map(is_positive, sizes)) else broadcast(*sizes)
+
+    return _rebuilt(size, {}, {**_FUNCTIONS, "broadcast": plain})
+
+
+def _rebuilt(
+    size: Size, values: Mapping[Atom, Size], functions: Mapping[Kind, Callable[..., Size]]
+) -> Size:
     def value(atom: Atom) -> Size:
         if not atom.args:
             return values[atom] if atom in values else of_atom(atom)
-        return _FUNCTIONS[atom.kind](*(substitute(arg, values) for arg in atom.args))
+        return functions[atom.kind](*(_rebuilt(arg, values, functions) for arg in atom.args))
 
     total: Size = 0
-    for product, coefficient in size.terms:
+    for product, coefficient in terms_of(size):
         total += product_of(map(value, product)) * coefficient
     return total
 

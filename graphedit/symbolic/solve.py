@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from graphedit.symbolic.conditions import Condition
@@ -11,6 +12,7 @@ from graphedit.symbolic.functions import exact_quotient, substitute
 # How far a size is moved in steps of 1, before it is doubled.
 _NEARBY = 128
 _MOST_DOUBLINGS = 16
+_MOST_MOVES = 16
 
 
 def solved_for(leaf: Atom, left: Size, right: Size) -> Size | None:
@@ -71,7 +73,7 @@ class Solver:
         """`wished` must have every symbol of the conditions."""
         values = dict(wished)
         score = self._score(values)
-        while any(score):
+        for _ in range(_MOST_MOVES + len(self.rest) if any(score) else 0):
             moves = [values | move for move in self._moves(values)]
             best = min(moves, key=self._score, default=values)
             if self._score(best) >= score:
@@ -83,9 +85,11 @@ class Solver:
                 values[leaf] = value if isinstance(value, int) else values[leaf]
         return values
 
-    def _score(self, values: Mapping[Atom, int]) -> tuple[int, int]:
-        failed = [condition.is_certain for condition in self.rest if condition.fails_at(values)]
-        return failed.count(True), failed.count(False)
+    def _score(self, values: Mapping[Atom, int]) -> tuple[int, int, float]:
+        """How many conditions fail, certain ones and others, and by how much in all."""
+        failed = [condition for condition in self.rest if condition.fails_at(values)]
+        certain = sum(condition.is_certain for condition in failed)
+        return certain, len(failed) - certain, sum(_gap(c, values) for c in failed)
 
     def _moves(self, values: Mapping[Atom, int]) -> Iterator[dict[Atom, int]]:
         """Ways to meet one failed condition by changing one size, those that grow it first."""
@@ -97,8 +101,17 @@ class Solver:
                     if size > 0 and not condition.fails_at({**others, leaf: size}):
                         moves.append((size < values[leaf], leaf, size))
                         break
+                else:  # Several sizes may have to shrink together.
+                    moves.append((True, leaf, 1))
         moves.sort(key=lambda move: move[0])
         return ({leaf: size} for _, leaf, size in dict.fromkeys(moves))
+
+
+def _gap(condition: Condition, values: Mapping[Atom, int]) -> float:
+    try:
+        return abs(lowest(substitute(condition.left - condition.right, values)))
+    except ArithmeticError:
+        return math.inf
 
 
 def _candidates(

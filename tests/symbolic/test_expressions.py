@@ -10,6 +10,7 @@ import pytest
 from graphedit import symbolic
 from graphedit.symbolic import at_most, broadcast, maximum, minimum, parse, spell, symbol
 from graphedit.symbolic.conditions import LowerBounds
+from graphedit.symbolic.functions import with_plain_broadcasts
 from graphedit.symbolic.text import spell_expression
 
 a, b = symbol("a"), symbol("b")
@@ -97,7 +98,7 @@ def test_a_broadcast_proves_no_equality():
         assert eval(spell(both), {"a": x, "b": y}) == expected
     bounds = LowerBounds()
     bounds.learn(both)
-    assert spell(bounds.simplified(both)) == "max(a, b)"
+    assert spell(with_plain_broadcasts(both, bounds.is_at_least)) == "max(a, b)"
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from graphedit.ops import facts
 from graphedit.ops.facts import Fact
 from graphedit.storage import wire
 from graphedit.symbolic import Expr, Size
+from graphedit.symbolic.functions import with_plain_broadcasts
 
 if TYPE_CHECKING:
     from graphedit.tensor import Tensor
@@ -47,7 +48,9 @@ def plainly(tensor: Tensor, fact: Fact) -> Fact:
         # A name that only a declaration has would mean nothing inside an expression.
         if any(leaf.name not in assumptions.input_symbols(doc) for leaf in size.leaves):
             return None
-        return inference.lower_bounds(doc).simplified(size) if size.has_broadcast else size
+        if not size.has_broadcast:
+            return size
+        return with_plain_broadcasts(size, inference.lower_bounds(doc).is_at_least)
 
     return facts.map_dims(fact, plain)
 

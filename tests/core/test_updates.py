@@ -1,0 +1,101 @@
+"""Types and faults that are kept up edit by edit must be those that a fresh look finds."""
+
+import os
+import random
+from contextlib import suppress
+
+import numpy as np
+import onnx
+import pytest
+
+import graphedit as ge
+from tests import zoo
+from tests.support import CALL_IN_IF, LOOP, NESTED, chain, data, model
+
+EFFORT = int(os.environ.get("GRAPHEDIT_EFFORT", "1"))
+CUSTOM = """(float[N,4] x) => (float[N,9] y, float[K,4] z) <float[N,9] m> {
+    a = Relu(x) m = my.Op(a) y = Neg(m) b = Tanh(a) c = Greater(b, x) d = ReduceSum<keepdims = 0>(x, one)
+    e = Cast<to = 9>(d) z = Compress<axis = 0>(b, e) }"""
+MODELS = {
+    "example": lambda: ge.example().to_model(),
+    "long": lambda: chain(150),
+    "loop": lambda: model(LOOP),
+    "nested": lambda: model(NESTED),
+    "call": lambda: model(CALL_IN_IF, imports='"my": 1'),
+    "custom": lambda: model(CUSTOM, imports='"my": 1', one=np.array([1])),
+    "resnet": lambda: onnx.load(zoo.path("resnet")),
+}
+
+
+def tensors(g):
+    return [*g.inputs, *(t for node in g.find() for t in node.outputs if t is not None)]
+
+
+def edit(g, rng):
+    node, tensor, other = rng.choice(g.find()), rng.choice(tensors(g)), rng.choice(tensors(g))
+    constant = rng.choice([*g.initializers, tensor])
+    edits = [
+        lambda: node.insert_after("Neg"),
+        lambda: node.insert_after("Transpose"),
+        lambda: node.insert_before("Transpose").insert_after("Transpose"),
+        lambda: node.insert_after("Cast", to=np.float64),
+        lambda: node.insert_after("Not"),
+        lambda: node.insert_after("Flatten", axis=0),
+        lambda: node.replace("Abs", node.inputs[0]),
+        lambda: node.replace("Sum", *[node.inputs[0]] * 20),
+        lambda: node.remove(0),
+        lambda: node.set_input(0, other),
+        lambda: tensor.replace_with(other),
+        lambda: constant.map_value(lambda value: value[None]),
+        lambda: constant.map_value(lambda value: value.astype(np.float16)),
+        lambda: g.add_output(tensor),
+        lambda: g.inputs[0].set_type(shape=[3, *g.inputs[0].shape[1:]]),
+        lambda: g.inputs[0].set_type(dtype=np.int32),
+        g.cleanup,
+        *[g.undo] * 6,
+        g.redo,
+    ]
+    with suppress(ge.EditError, IndexError):
+        rng.choice(edits)()
+
+
+def faults(g):
+    try:
+        g.check()
+    except ge.CheckError as error:
+        return error.faults
+    return []
+
+
+def saves(g, path):
+    try:
+        return bool(g.save(path))
+    except ge.CheckError:
+        return False
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("declared", [False, True])
+def test_edits_with_reads_between_them_end_as_a_fresh_look_does(name, declared, tmp_path):
+    proto = ge.load(MODELS[name]()).infer_shapes().to_model() if declared else MODELS[name]()
+    verdicts = set()
+    for seed in range(8 * EFFORT):
+        g, unread, reader = ge.load(proto), ge.load(proto), random.Random(seed)
+        if seed % 2:
+            g.check()
+        for step in range(10):
+            for each in (g, unread):
+                if each.find():
+                    edit(each, random.Random(f"{seed} {step}"))
+            if reader.random() < 0.5:
+                _ = reader.choice(tensors(g)).shape
+            if reader.random() < 0.4:
+                fresh = g.copy()
+                assert [t.proved_shape for t in tensors(g)] == [
+                    t.proved_shape for t in tensors(fresh)
+                ], (seed, step)
+                verdicts.add(is_sound := not faults(fresh))
+                assert saves(g, tmp_path / "m.onnx") == is_sound, (seed, step)
+                assert seed % 4 == 0 or (not faults(g)) == is_sound, (seed, step)
+        assert data(g) == data(unread), seed
+    assert verdicts == {False, True}
