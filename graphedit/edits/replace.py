@@ -63,13 +63,13 @@ class Replacement(Site):
 
     def __init__(self, node: Node) -> None:
         Site.__init__(self, node)
-        doc = node._graph._doc
+        doc = self._doc
         self._last_serial, self._mark = doc.serials, len(doc.journal.records)
         self._old_types: dict[Tensor, Fact] = {}
 
     @property
     def has_edited(self) -> bool:
-        return len(self.node._graph._doc.journal.records) > self._mark
+        return len(self._doc.journal.records) > self._mark
 
     def before_losing_bodies(self) -> None:
         """Note the node's types, which follow from its bodies, in case they have to be kept."""
@@ -84,8 +84,9 @@ class Replacement(Site):
         `successor` is the fresh node to take its name, if not the maker of the first result.
         `rename` gives the old tensors' names even to results that are not fresh.
         """
+        fresh = primitives.nodes_added_since(self._doc, self._mark)
         successor = successor or self._fresh_maker(results)
-        old_names = self._substitute(self.node._outputs, results, self._fresh_nodes())
+        old_names = self._substitute(self.node._outputs, results, fresh)
         wiring.drop_unused(self.node)
         self._pass_on_names(successor, old_names, rename)
 
@@ -93,7 +94,8 @@ class Replacement(Site):
         self, olds: Sequence[Tensor], results: Sequence[Tensor], matched: Iterable[Node]
     ) -> None:
         """Have `results` stand for `olds`, and remove what that leaves unused of the match."""
-        fresh, successor = self._fresh_nodes(), self._fresh_maker(results)
+        fresh = primitives.nodes_added_since(self._doc, self._mark)
+        successor = self._fresh_maker(results)
         old_names = self._substitute(olds, results, fresh)
         spare = {*matched, *fresh}
         for old in olds:  # Rewriting dead code does not remove it.
@@ -101,9 +103,6 @@ class Replacement(Site):
                 spare.discard(maker)
         wiring.drop_if_dead(spare)
         self._pass_on_names(successor, old_names, False)
-
-    def _fresh_nodes(self) -> set[Node]:
-        return primitives.nodes_added_since(self.node._graph._doc, self._mark)
 
     def _fresh_maker(self, results: Tensors) -> Node | None:
         first = results[0] if results else None

@@ -124,7 +124,9 @@ class Matcher:
         if term in bound:
             return _again(term, tensor, bound)
         node, call = None if tensor is None else tensor._producer, term.call
-        if node is None or node._op_type != call.op_type or scopes.domain_of(node) != call.domain:
+        if node is None or node._op_type != call.op_type:
+            return None
+        if node._proto.domain != call.domain and scopes.domain_of(node) != call.domain:
             return None
         if term.index >= len(node._outputs) or node._outputs[term.index] is not tensor:
             return None

@@ -213,6 +213,8 @@ def drop_use(tensor: Tensor, node: Node) -> None:
     uses = tensor._uses
     if isinstance(uses, dict):
         uses.pop(node, None)
+    elif uses == (node,):
+        tensor._uses = ()
     elif node in uses:
         at = uses.index(node)
         tensor._uses = uses[:at] + uses[at + 1 :]

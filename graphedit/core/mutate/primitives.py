@@ -169,7 +169,7 @@ def drop_last_input(node: Node) -> None:
 def swap_input(node: Node, old: Tensor, new: Tensor) -> None:
     """Have the node read `new` wherever it reads `old`."""
     if len(node._inputs) <= WIDE:
-        set_inputs(node, tuple([new if tensor is old else tensor for tensor in node._inputs]))
+        set_inputs(node, _swapped(node._inputs, old, new))
         return
     for index in sorted(_widened(node).indices.get(old, ())):
         set_input(node, index, new)
@@ -199,13 +199,16 @@ def _trade_producers(first: Tensor, second: Tensor) -> None:
     changes.before_node_changes(ours)
     changes.before_node_changes(theirs)
     first._producer, second._producer = theirs, ours
-    ours._outputs = _swapped(ours._outputs, first, second)
-    theirs._outputs = _swapped(theirs._outputs, second, first)
+    if len(ours._outputs) == len(theirs._outputs) == 1:
+        ours._outputs, theirs._outputs = theirs._outputs, ours._outputs
+    else:
+        ours._outputs = _swapped(ours._outputs, first, second)
+        theirs._outputs = _swapped(theirs._outputs, second, first)
     ours._stale = theirs._stale = True
 
 
-def _swapped(slots: Slots, old: Tensor, new: Tensor) -> Slots:
-    return (new,) if len(slots) == 1 else tuple([new if t is old else t for t in slots])
+def _swapped(slots: Iterable[Tensor | None], old: Tensor, new: Tensor) -> Slots:
+    return tuple([new if tensor is old else tensor for tensor in slots])
 
 
 def trade_producers(first: Tensor, second: Tensor) -> None:

@@ -15,25 +15,23 @@ if TYPE_CHECKING:
 class Site:
     """Inside a `with` block, new nodes go just before `node`, and are named under it."""
 
-    __slots__ = ("_around", "_repeats", "generated", "node", "prefix")
+    __slots__ = ("_around", "_doc", "_repeats", "generated", "node", "prefix")
 
     def __init__(self, node: Node) -> None:
-        self.node = node
+        self.node, self._doc = node, node._graph._doc
         self.prefix = f"{node._name or _stand_in_name(node)}/"
         # The names of nodes and constants that were made up here, and that no user chose.
         self.generated: set[str] = set()
         self._repeats: dict[str, int] = {}
 
     def __enter__(self) -> Self:
-        scope = self.node._graph
-        doc = scope._doc
+        doc = self._doc
         self._around = doc.site, doc.focus
-        doc.site, doc.focus = self, scope
+        doc.site, doc.focus = self, self.node._graph
         return self
 
-    def __exit__(self, *_: object) -> None:
-        doc = self.node._graph._doc
-        doc.site, doc.focus = self._around
+    def __exit__(self, failure: object, error: object, trace: object) -> None:
+        self._doc.site, self._doc.focus = self._around
 
 
 def _stand_in_name(node: Node) -> str:
