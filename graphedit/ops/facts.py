@@ -19,6 +19,8 @@ Shape = tuple[Dim, ...]
 Sizes = tuple[Size | None, ...]
 Values = tuple[Any, ...]
 
+# Starts the label of an input's size that has no name.
+FED = "fed "
 MOST_VALUES = 64
 # Floats that bear on a size, such as Resize's scales, come in short lists.
 _MOST_FLOATS = 12
@@ -187,7 +189,20 @@ def fill_gaps(fact: Fact, extra: Fact) -> Fact:
     """`fact`, with what it does not know taken from `extra`, unless the two conflict."""
     if conflict(fact, extra):
         return fact
-    return _merged(fact, extra, lambda ours, theirs: certainty(ours) < min(certainty(theirs), 2))
+    return _merged(fact, extra, _fills_gap)
+
+
+def _fills_gap(ours: Size | None, theirs: Size | None) -> bool:
+    if isinstance(ours, Expr) and follows_inputs(ours):
+        # It is no gap that a size varies with the inputs. All that it can lack is a name.
+        return ours.is_leaf and not ours.is_named and certainty(theirs) == 2
+    return certainty(ours) < min(certainty(theirs), 2)
+
+
+def follows_inputs(size: Size | None) -> bool:
+    """Whether it is an expression of the inputs' sizes alone, be they named or not."""
+    leaves = size.leaves if isinstance(size, Expr) else ()
+    return bool(leaves) and all(a.kind == "symbol" or a.name.startswith(FED) for a in leaves)
 
 
 def _merged(fact: Fact, extra: Fact, is_better: Callable[[Any, Any], bool]) -> Fact:

@@ -1,7 +1,6 @@
 """Sizes that are easy to get wrong, and what is built on them."""
 
 import numpy as np
-import onnx
 import pytest
 
 import graphedit as ge
@@ -55,6 +54,10 @@ TRICKY = {
         measured("float[N,4] x", "t = Relu(x)", infos="<float[1,4] t>"),
         ("N", 4),
     ),
+    "stale declaration of a size without a name": (
+        measured("float[?,4] x", "t = Relu(x)", infos="<float[1,4] t>"),
+        (None, 4),
+    ),
     "power": (
         measured(
             "float[2,n,n] x", "u = Flatten(x) v = Flatten<axis = 0>(u) t = Squeeze(v, a)", a=ints(0)
@@ -95,10 +98,8 @@ def test_a_size_is_right_and_so_is_what_is_folded_from_it(case, stores):
     assert g.tensor("t").shape == g.tensor("t").proved_shape == shape
     g.apply(ge.passes.fold_constants)
     assert ("Shape" not in ops(g)) == all(isinstance(size, int) for size in shape)
-    for info in [*proto.graph.value_info] * (case == "stale declaration"):
-        proto = onnx.ModelProto.FromString(proto.SerializeToString())
-        proto.graph.value_info.remove(info)
-        g.clear_shapes()
+    # onnxruntime would size its buffers by a stale declaration.
+    proto, g = ge.load(proto).clear_shapes().to_model(), g.clear_shapes()
     assert_same(g, proto, *(sampled(proto, size) for size in (1, 2, 11)), check=False)
 
 
@@ -126,9 +127,11 @@ def test_a_functions_attributes_and_unknowns_are_each_calls_own():
 
 
 def test_a_named_size_may_be_the_one_that_broadcasts():
-    g = ge.load(measured("float[N] a, float[?] b", "t = Add(a, b)"))
+    g = ge.load(measured("float[N] a, float[?] b", "t = Add(a, b)", infos="<float[N] t>"))
     assert g.tensor("t").shape == g.fix_dims(N=1).tensor("t").shape == (None,)
-    assert run(g.apply(ge.passes.fold_constants), {"a": floats(1), "b": floats(5)})[0] == [5]
+    assert run(g.apply(ge.passes.fold_constants).clear_shapes(), {"a": floats(1), "b": floats(5)})[
+        0
+    ] == [5]
     assert ge.load(measured("float[3] a, float[?] b", "t = Add(a, b)")).tensor("t").shape == (3,)
     both = graph("(float[N] a, float[M] b) => (float[?] y) { y = Add(a, b) }")
     assert both.outputs[0].shape == ("max(M, N)",)

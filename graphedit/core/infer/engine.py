@@ -132,7 +132,7 @@ def _of_model_input(tensor: Tensor, declaration: Declaration) -> Types:
         fact = facts.map_dims(fact, lambda size: size and substitute(size, values))
     if not fact.is_typed and tensor._weight is not None:
         fact = Fact(*facts.from_constant(tensor._weight.proto).type)
-    fact = labelled(fact, tensor)
+    fact = labelled(fact, tensor, facts.FED)
     return Types(fact, fact, UNKNOWN)
 
 
@@ -260,16 +260,15 @@ def outdated_basis(tensor: Tensor, declaration: Declaration, now: Types) -> Type
 
 
 def _when_loaded(tensor: Tensor, serial: int) -> Types | None:
-    from graphedit.core.infer.inference import types
-
     doc = tensor._graph._doc
     if doc.memo.baseline_graph is None:
         doc.require_open()
         doc.memo.baseline_graph = load_like(doc.main, doc.original)
+        doc.memo.baseline_graph._doc.memo.may_be_zero = doc.memo.may_be_zero
         loaded = scopes.every_scope(doc.memo.baseline_graph)
         doc.memo.baseline = {t._serial: t for scope in loaded for t in scopes.tensors_of(scope)}
     twin = doc.memo.baseline.get(serial)
-    return None if twin is None else types(twin)
+    return None if twin is None else fill(twin)
 
 
 def still_stated(tensor: Tensor, declaration: Declaration, now: Types) -> Fact:

@@ -11,9 +11,11 @@ if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
 
-def labelled(fact: Fact, tensor: Tensor) -> Fact:
+def labelled(fact: Fact, tensor: Tensor, prefix: str = "") -> Fact:
     if fact.dims is None or None not in fact.dims:
         return fact
     sizes = enumerate(fact.dims)
-    dims = tuple(unknown(f"{tensor._serial}.{axis}") if s is None else s for axis, s in sizes)
+    dims = tuple(
+        unknown(f"{prefix}{tensor._serial}.{axis}") if s is None else s for axis, s in sizes
+    )
     return fact._replace(dims=dims)

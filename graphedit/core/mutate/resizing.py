@@ -100,9 +100,10 @@ def _restate(tensor: Tensor, old: Fact, stated: Fact) -> None:
     elif stated.dims is not None and inferred.dims is not None and old.dims is not None:
         dims = []
         for word, was, size in zip(stated.dims, old.dims, inferred.dims, strict=False):
-            is_open = isinstance(size, Expr) and size.is_named
-            forced |= is_open and word not in (was, size, None)
-            dims.append(size if is_open and isinstance(was, int) and not forced else word)
+            is_open = facts.follows_inputs(size)
+            forced |= is_open and facts.is_known(size) and word not in (was, size, None)
+            is_stale = isinstance(was, int) or (isinstance(size, Expr) and not size.is_leaf)
+            dims.append(size if is_open and is_stale and not forced else word)
         stated = stated._replace(dims=tuple(dims))
     stated = facts.refine(stated, declarations.plainly(tensor, inferred))
     if stated.is_typed:
