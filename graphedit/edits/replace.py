@@ -14,7 +14,7 @@ Names
 
 Types
     Where a new operator of an unknown domain hides the result's type, the old tensor's is declared
-    for it. Otherwise no type is asked for.
+    for it, and counts as proved if it was before. Otherwise no type is asked for.
 
 Clean-up
     The replaced node goes, and it is an error if an output of it is still in use. After a rule's
@@ -26,7 +26,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from graphedit.core.infer import declarations
 from graphedit.core.ir import constants, order, scopes
@@ -44,6 +44,18 @@ if TYPE_CHECKING:
     Tensors = Sequence[Tensor | None]
 
 _OFFICIAL_DOMAINS = frozenset(schemas.OFFICIAL_DOMAINS)
+
+
+class _Type(NamedTuple):
+    believed: Fact
+    proved: Fact
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> _Type:
+        return cls(declarations.shown(tensor), declarations.shown_as_proved(tensor))
+
+    def declare_for(self, tensor: Tensor) -> None:
+        declaring.declare(tensor, self.believed, forced=self.believed.shape == self.proved.shape)
 
 
 class Replacement(Site):
@@ -65,7 +77,7 @@ class Replacement(Site):
         Site.__init__(self, node)
         doc = self._doc
         self._last_serial, self._mark = doc.serials, len(doc.journal.records)
-        self._old_types: dict[Tensor, Fact] = {}
+        self._old_types: dict[Tensor, _Type] = {}
 
     @property
     def has_edited(self) -> bool:
@@ -74,7 +86,7 @@ class Replacement(Site):
     def before_losing_bodies(self) -> None:
         """Note the node's types, which follow from its bodies, in case they have to be kept."""
         outputs = scopes.present(self.node._outputs)
-        self._old_types = {tensor: declarations.shown(tensor) for tensor in outputs}
+        self._old_types = {tensor: _Type.of(tensor) for tensor in outputs}
 
     def finish(
         self, results: Tensors, *, successor: Node | None = None, rename: bool = False
@@ -126,7 +138,7 @@ class Replacement(Site):
                 wiring.move_uses(old, new, [node for node in old._uses if node not in fresh])
                 wiring.move_outputs(old, new)
             if old in types:
-                declaring.declare(new, types[old])
+                types[old].declare_for(new)
         return old_names
 
     def _pass_on_names(
@@ -146,7 +158,7 @@ def replace_tensor(old: Tensor, new: Tensor) -> None:
     types = _hidden_types(old._graph, [old], [new], set(), {})
     wiring.redirect(old, new)
     if types:
-        declaring.declare(new, types[old])
+        types[old].declare_for(new)
 
 
 def _hand_over(old: Tensor, new: Tensor) -> bool:
@@ -176,8 +188,8 @@ def _inherit(new: Node, old: Node) -> None:
 
 
 def _hidden_types(
-    scope: Graph, olds: Tensors, results: Tensors, fresh: set[Node], noted: dict[Tensor, Fact]
-) -> dict[Tensor, Fact]:
+    scope: Graph, olds: Tensors, results: Tensors, fresh: set[Node], noted: dict[Tensor, _Type]
+) -> dict[Tensor, _Type]:
     """By old tensor, the type to declare for its result, where inference would know less."""
     if scopes.opsets(scope).keys() <= _OFFICIAL_DOMAINS:
         return {}
@@ -186,10 +198,11 @@ def _hidden_types(
     types = {}
     for old, new in zip_longest(olds, results):
         if old is not None and new is not None and old is not new:
-            known = declarations.shown(new)
-            kept = facts.with_hint(known, noted.get(old) or declarations.shown(old))
+            known = _Type.of(new)
+            kept = _Type(*map(facts.with_hint, known, noted.get(old) or _Type.of(old)))
+            adds = any(ours.type != theirs.type for ours, theirs in zip(kept, known, strict=True))
             # A type that was stated for a fresh result would go with it as it yields.
-            if kept.type != known.type or (new._info is not None and new._producer in fresh):
+            if adds or (new._info is not None and new._producer in fresh):
                 types[old] = kept
     return types
 

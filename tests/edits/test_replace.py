@@ -159,6 +159,7 @@ def test_an_unknown_operator_keeps_the_type_of_what_it_replaces(edit, declared, 
     edit(g)
     for edited in (g, ge.load(g.save(tmp_path / "m.onnx") and tmp_path / "m.onnx")):
         assert (edited.tensor("c").dtype, edited.tensor("c").shape) == (np.float32, (4, "N"))
+    assert g.tensor("c").proved_shape == (4, "N")
     while g.history:
         g.undo()
     assert data(g) == proto.SerializeToString()
@@ -167,12 +168,18 @@ def test_an_unknown_operator_keeps_the_type_of_what_it_replaces(edit, declared, 
 def test_later_matches_see_the_kept_type():
     @ge.rule(lambda op, x: op.Neg(x))
     def lower(op, x):
-        ge.require(x.dtype == np.float32 and x.shape == ("N", 4))
+        ge.require(x.dtype == np.float32 and x.proved_shape == ("N", 4))
         return mine(op, x)
 
     g = graph("(float[N,4] x) => (float[N,4] y) { a = Neg(x) b = Relu(a) c = Neg(b) y = Neg(c) }")
     assert ops(g.rewrite(lower)) == {"Mine": 3, "Relu": 1}
     assert g.fix_dims(N=2).tensor("c").shape == (2, 4)
+
+
+def test_a_size_that_only_the_file_declared_is_kept_and_still_not_proved():
+    text = "(float[N] x) => (float[?] y) <float[5] a> { a = Unique(x) b = Neg(a) y = Tanh(b) }"
+    b = graph(text).rewrite(negation(mine)).tensor("b")
+    assert b.shape == (5,) and b.proved_shape != (5,)
 
 
 def test_a_type_that_the_replacement_states_wins():
