@@ -10,6 +10,17 @@ from typing import Any
 from onnx import AttributeProto, defs
 
 DOMAIN = "com.microsoft"
+# These take attributes of any name. Their schemas say so, but not where Python can read it.
+TAKE_ANY_ATTRIBUTE = (
+    "BiasDropout",
+    "BitmaskBiasDropout",
+    "BitmaskDropout",
+    "EPContext",
+    "QOrderedLayerNormalization",
+    "Snpe",
+)
+# The schema allows any mix, but the kernel reads a tensor, its scale and its zero point in turn.
+REPEATED_TYPES = {"QLinearConcat": ("T8", "TF", "T8")}
 
 
 def import_onnxruntime() -> ModuleType:
@@ -32,7 +43,12 @@ def schemas() -> dict[str, Any]:
 def _like_onnx(raw: Any) -> SimpleNamespace:
     def formal(parameter: Any) -> SimpleNamespace:
         option = getattr(defs.OpSchema.FormalParameterOption, parameter.option.name)
-        return SimpleNamespace(name=parameter.name, type_str=parameter.typeStr, option=option)
+        return SimpleNamespace(
+            name=parameter.name,
+            type_str=parameter.typeStr,
+            option=option,
+            is_homogeneous=parameter.isHomogeneous or raw.name in REPEATED_TYPES,
+        )
 
     attributes = {
         name: SimpleNamespace(

@@ -9,7 +9,7 @@ from typing import Any
 from onnx import AttributeProto, TensorProto, defs
 
 from graphedit.errors import EditError, suggestion
-from graphedit.ops import runtime_schemas
+from graphedit.ops import facts, runtime_schemas
 
 OFFICIAL_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview.training")
 # Inputs that were attributes of another name in earlier opsets.
@@ -66,13 +66,20 @@ class Schema:
 
     def type_violation(self, given: Sequence[int | None]) -> str | None:
         """Why the operator cannot take inputs of these element types."""
-        tied: dict[str, int] = {}
+        tied: dict[str, tuple[int, str]] = {}
         for index, elem in enumerate(given):
             kind = self.type_of_input(index)
-            if elem and elem not in self.allowed_elems(kind):
-                return f"input {index} cannot be of that type"
-            if elem and not self.is_variadic and tied.setdefault(kind, elem) != elem:
-                return f"input {index} must have the type of an earlier one"
+            allowed = self.allowed_elems(kind)
+            if not elem or not allowed:  # It is unknown, or the input is no dense tensor.
+                continue
+            formal = self.raw.inputs[min(index, len(self.inputs) - 1)]
+            role = f"input {index} ({formal.name})"
+            if elem not in allowed:
+                return f"{role} must be {' or '.join(map(_type_name, allowed))}."
+            if formal.is_homogeneous:
+                first, other = tied.setdefault(kind, (elem, role))
+                if elem != first:
+                    return f"{role} must be {_type_name(first)}, as {other} is."
         return None
 
     def attribute_for_input(self, name: str) -> str | None:
@@ -96,12 +103,15 @@ class Schema:
         """What is wrong with a node of this operator, as the end of a sentence."""
         if not self.min_input <= len(inputs) <= self.max_input:
             wanted = _count(self.min_input, self.max_input, "input")
-            return f"takes {wanted} ({', '.join(self.inputs)}), not {len(inputs)}."
+            return self._fault(f"takes {wanted} ({', '.join(self.inputs)}), not {len(inputs)}.")
         for index in self.required_inputs:
             if inputs[index] is None:
-                return f"needs input {index} ({self.inputs[index]}), which is not optional."
+                return self._fault(
+                    f"needs input {index} ({self.inputs[index]}), which is not optional."
+                )
         if not self.min_output <= outputs <= self.max_output:
-            return f"has {_count(self.min_output, self.max_output, 'output')}, not {outputs}."
+            wanted = _count(self.min_output, self.max_output, "output")
+            return self._fault(f"has {wanted}, not {outputs}.")
         seen = set()
         for attribute in attributes:
             name = attribute.name
@@ -111,16 +121,47 @@ class Schema:
                 kinds = map(
                     AttributeProto.AttributeType.Name, (self.attributes[name], attribute.type)
                 )
-                return f"takes {next(kinds)} for {name!r}, not {next(kinds)}."
+                return self._fault(f"takes {next(kinds)} for {name!r}, not {next(kinds)}.")
             seen.add(name)
         lacking = [name for name in self.required if name not in seen]
-        return f"needs the attribute {lacking[0]!r}." if lacking else None
+        return self._fault(f"needs the attribute {lacking[0]!r}.") if lacking else None
 
     def unknown_attribute(self, name: str) -> str | None:
         if name in self.attributes or str(name).startswith("__"):
             return None
         hint = suggestion(name, self.attributes) or " It takes none."
-        return f"has no attribute {name!r}.{hint}"
+        return self._fault(f"has no attribute {name!r}.{hint}")
+
+    def _fault(self, problem: str) -> str:
+        return problem
+
+
+class RuntimeSchema(Schema):
+    """One of onnxruntime's. It refuses no more than onnxruntime does."""
+
+    def __init__(self, raw: defs.OpSchema) -> None:
+        super().__init__(raw)
+        # Nothing tells how many outputs such a node has, so it gets the least by default.
+        self.has_variadic_outputs = False
+
+    def type_of_input(self, index: int) -> str:
+        repeated, first = runtime_schemas.REPEATED_TYPES.get(self.name), len(self.inputs) - 1
+        if repeated and index >= first:
+            return repeated[(index - first) % len(repeated)]
+        return super().type_of_input(index)
+
+    def unknown_attribute(self, name: str) -> str | None:
+        if self.name in runtime_schemas.TAKE_ANY_ATTRIBUTE:
+            return None
+        return super().unknown_attribute(name)
+
+    def _fault(self, problem: str) -> str:
+        # A bare "opset 1" in the sentence before would read as ONNX's.
+        return f"of {self.raw.domain!r} {problem}"
+
+
+def _type_name(elem: int) -> str:
+    return facts.describe(facts.Fact(elem))
 
 
 def _count(least: int, most: int, noun: str) -> str:
@@ -133,7 +174,7 @@ def _count(least: int, most: int, noun: str) -> str:
 def lookup(op_type: str, version: int | None, domain: str = "") -> Schema | None:
     if domain == runtime_schemas.DOMAIN:
         found = runtime_schemas.schemas().get(op_type) if version else None
-        return None if found is None else Schema(found)
+        return None if found is None else RuntimeSchema(found)
     try:
         raw = defs.get_schema(op_type, min(version, 2**31 - 1), domain) if version else None
     except (defs.SchemaError, TypeError):
@@ -206,12 +247,20 @@ def require(op_type: str, version: int | None, domain: str) -> Schema | None:
     if domain in OFFICIAL_DOMAINS:
         raise EditError(why_unknown(op_type, version, domain))
     if domain == runtime_schemas.DOMAIN:
-        near = suggestion(op_type, runtime_schemas.schemas())
-        raise EditError(
-            f"The installed onnxruntime has no operator {op_type!r} in {domain!r}."
-            f"{near if 'mean' in near else ''} If yours has, call define() for it first."
-        )
+        raise EditError(_why_runtime_lacks(op_type, domain))
     return None
+
+
+def _why_runtime_lacks(op_type: str, domain: str) -> str:
+    near = suggestion(op_type, runtime_schemas.schemas())
+    if is_official(op_type, ""):
+        near = " It is one of ONNX's own: leave domain= out."
+    elif "mean" not in near:
+        near = ""
+    return (
+        f"The installed onnxruntime has no operator {op_type!r} in {domain!r}.{near} If the one "
+        f"that will run the model has, call graphedit.define({op_type!r}, {domain!r}) first."
+    )
 
 
 def require_ever(op_type: str, domain: str, attributes: Iterable[str]) -> None:
