@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from graphedit.ops import axes
@@ -87,11 +88,13 @@ def _sliced_values(call: Call) -> Any:
 
 
 def _slice_axes(call: Call) -> Axes:
-    cut = list(_slice_bounds(call))
+    named = _slice_bounds(call)
 
     def follow(source: Labels, _: Labels) -> Settings:
-        return {"axes": axes.positions(cut, source)}
+        return {"axes": axes.positions(named, source)}
 
+    wholes = [(0, end, 1) for end in _TO_THE_END]
+    cut = [axis for axis, bounds in named.items() if bounds not in wholes]
     return axes.through(call, cut, follow)
 
 
@@ -124,11 +127,9 @@ def _gather_axes(call: Call) -> Axes:
     def follow(source: Labels, _: Labels) -> Settings:
         return {"axis": source.index(axis)}
 
-    if call.rank(1) == 1 and call.fact(1).values is not None:  # A fixed list only picks rows.
-        return axes.along(call, axis)
     picked = tuple(range(len(own), len(own) + call.rank(1)))
     result = (*own[:axis], *picked, *own[axis + 1 :])
-    return Axes((own, picked), (result,), frozenset([axis]), None if picked else follow)
+    return Axes((own, picked), (result,), frozenset([axis]), follow, fixed_inputs=frozenset([1]))
 
 
 def _elements_shape(call: Call) -> Sizes:
@@ -146,7 +147,7 @@ def _elements_axes(call: Call) -> Axes:
     along = axes.along(call, call.attrs["axis"], data=len(call.inputs))
     pairs = enumerate(zip(call.shape(), call.shape(1), strict=True))
     cut = {axis for axis, (size, taken) in pairs if size != taken}
-    return Axes(along.inputs, along.outputs, along.worked_on | cut, along.follow)
+    return replace(along, worked_on=along.worked_on | cut)
 
 
 def _gathered_nd(call: Call) -> Sizes:

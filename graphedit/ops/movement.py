@@ -169,7 +169,7 @@ def _space_to_depth(call: Call) -> Sizes:
 
 
 def _triangle_axes(call: Call) -> Axes:
-    return axes.through(call, axes.labels(call.rank())[-2:], None)
+    return axes.trailing(call, 2)
 
 
 register(

@@ -11,9 +11,9 @@ from graphedit.ops.registry import Kind, Operator, register
 
 
 def _from_axis_on(call: Call) -> Axes:
-    """It works on all axes from `axis` on, as one. So those must stay last."""
-    rank = call.rank()
-    return axes.through(call, range(call.axis(call.attrs.get("axis", -1), rank), rank), None)
+    """It works on all axes from `axis` on, as one."""
+    count = call.rank() - call.axis(call.attrs.get("axis", -1), call.rank())
+    return axes.trailing(call, count, lambda source, _: {"axis": len(source) - count}, data=3)
 
 
 def _layer_shapes(call: Call) -> list[Any]:

@@ -26,7 +26,7 @@ def _scale_axes(call: Call) -> Axes:
         return {"axis": source.index(label)}
 
     scales = ((label,) if call.has(index) else None for index in range(1, len(call.inputs)))
-    return Axes((own, *scales), (own,), follow=follow)
+    return Axes((own, *scales), (own,), follow=follow, fixed_inputs=frozenset([1, 2]))
 
 
 def _quantized_elem(call: Call) -> int:
@@ -44,7 +44,7 @@ def _dynamic_shapes(call: Call) -> list[Any]:
 def _dynamic_axes(call: Call) -> Axes:
     """Its scale follows from every element."""
     own = axes.labels(call.rank())
-    return Axes((own,), (own, (), ()), frozenset(own))
+    return Axes((own,), (own, None, None), frozenset(own))
 
 
 QUANTIZE = Operator(Kind.CONVERSION, shape=same_shape, elems=_quantized_elem, axes=_scale_axes)

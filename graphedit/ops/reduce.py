@@ -66,7 +66,9 @@ def _reduction_axes(call: Call) -> Axes:
         moved = axes.positions(reduced, source)
         return {"axis": moved[0]} if "axis" in call.attrs else {"axes": moved} if moved else {}
 
-    return Axes((own, None)[: len(call.inputs)], (result,), frozenset(reduced), follow)
+    # A scalar has no axis to name, and naming none would take in any new one.
+    inputs = (own, None)[: len(call.inputs)]
+    return Axes(inputs, (result,), frozenset(reduced), follow if own else None)
 
 
 def _top_shape(call: Call) -> Sizes:

@@ -145,7 +145,9 @@ def _squeeze_axes(call: Call) -> Axes:
 
     result = tuple(label for label in own if label not in gone)
     inputs = (own, None)[: len(call.inputs)]
-    return Axes(inputs, (result,), frozenset(gone), follow if gone else None)
+    # With no axes named, it takes any that comes to have size 1.
+    worked_on = gone if call.setting("axes", 1) else own
+    return Axes(inputs, (result,), frozenset(worked_on), follow if gone else None)
 
 
 def _inserted(call: Call, kept: Sequence[Size], new: Callable[[int], Size]) -> Dims:
