@@ -182,13 +182,13 @@ def test_tidying():
             0,
         ),
         (lambda op, x: op.Transpose(op.Relu(op.Transpose(x, perm=[0, 2, 1])), perm=[1, 0, 2]), 1),
-        (lambda op, x: op.Transpose(op.Softmax(op.Transpose(x))), 2),
+        (lambda op, x: op.Transpose(op.Softmax(op.Transpose(x))), 0),
         (
             lambda op, x: op.Transpose(
                 op.Transpose(x, perm=[0, 2, 1]) + op.ReduceMax(x, axes=[0, 2], keepdims=0),
                 perm=[0, 2, 1],
             ),
-            2,
+            1,
         ),
         (lambda op, x: op.Squeeze(op.Unsqueeze(x, [1]) * floats(3, 1), [-3]), 0),
     ],

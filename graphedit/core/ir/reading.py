@@ -99,6 +99,11 @@ def is_output_of(tensor: Tensor, scope: Graph) -> bool:
     return any(holder is scope for holder, _ in tensor._exports)
 
 
+def is_annotated(tensor: Tensor) -> bool:
+    """Whether an annotation names it, so that it cannot go."""
+    return tensor._graph._mentions.get(tensor._first_name) is tensor
+
+
 def uses(tensor: Tensor) -> Collection[Node]:
     """The nodes that name it, in no order, and in bodies that are not attached yet too."""
     return tensor._uses
