@@ -26,7 +26,7 @@ Settings = dict[str | int, Any]
 Follow = Callable[[Labels, Labels], Settings]
 
 
-def _no_settings(source: Labels, result: Labels) -> Settings:
+def no_settings(source: Labels, result: Labels) -> Settings:
     return {}
 
 
@@ -34,21 +34,21 @@ class Arrangement(NamedTuple):
     """A node in another layout: the labels that its tensors have there, and its settings."""
 
     inputs: tuple[Labels | None, ...]
-    outputs: tuple[Labels | None, ...]
+    outputs: tuple[Labels, ...]
     settings: Settings
 
 
 @dataclass(frozen=True)
 class Axes:
-    # None for a tensor that is omitted, that holds settings, or that no layout bears on. The first
+    # None for an input that is omitted, that holds settings, or that no layout bears on. The first
     # input with labels is the data, and the first output is the result.
     inputs: tuple[Labels | None, ...]
-    outputs: tuple[Labels | None, ...]
+    outputs: tuple[Labels, ...]
     # The axes along which it mixes, picks, joins or resizes. Along any other, each position is
     # computed apart from the rest.
     worked_on: frozenset[int] = frozenset()
     # None if the operator needs its axes where they are.
-    follow: Follow | None = _no_settings
+    follow: Follow | None = no_settings
     # Whether an input's axis of size 1 may be stretched. If its axes can move, the inputs line up
     # with the result at their last axes.
     broadcasts: bool = False
@@ -71,7 +71,7 @@ class Axes:
         broadcasts is given all the labels of the result, and has size 1 at those that it lacks.
         """
         moving, result = self.moving_inputs, self.outputs[0]
-        if self.follow is None or result is None or not moving:
+        if self.follow is None or not moving:
             return None
         data = result if self.broadcasts else self.inputs[moving[0]] or ()
         fixed = (own or () for index, own in enumerate(self.inputs) if index not in moving)
@@ -126,7 +126,7 @@ def labels(rank: int) -> Labels:
 def through(
     call: Call,
     worked_on: Iterable[int] = (),
-    follow: Follow | None = _no_settings,
+    follow: Follow | None = no_settings,
     *,
     data: int = 1,
 ) -> Axes:
@@ -162,7 +162,7 @@ def along_axis(call: Call) -> Axes:
     return along(call, call.attrs["axis"])
 
 
-def trailing(call: Call, count: int, follow: Follow = _no_settings, *, data: int = 1) -> Axes:
+def trailing(call: Call, count: int, follow: Follow = no_settings, *, data: int = 1) -> Axes:
     """For an operator that works on its last `count` axes, so only those before them can move.
 
     Its inputs up to the first `data` line up with them, and may reach further back.

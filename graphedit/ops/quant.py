@@ -44,7 +44,7 @@ def _dynamic_shapes(call: Call) -> list[Any]:
 def _dynamic_axes(call: Call) -> Axes:
     """Its scale follows from every element."""
     own = axes.labels(call.rank())
-    return Axes((own,), (own, None, None), frozenset(own))
+    return Axes((own,), (own, (), ()), frozenset(own), axes.no_settings if own else None)
 
 
 QUANTIZE = Operator(Kind.CONVERSION, shape=same_shape, elems=_quantized_elem, axes=_scale_axes)

@@ -130,7 +130,7 @@ def check_positions(subject, d):
         for label, size in zip(labels or (), np.shape(array), strict=False):
             sizes[label] = max(size, sizes.get(label, 1))
     for array, labels in zip(subject.outputs, axes.outputs, strict=True):
-        assert labels is None or len(labels) == array.ndim
+        assert len(labels) == array.ndim
     apart = [label for label, size in sizes.items() if size > 1 and label not in axes.worked_on]
     if not apart:
         return 0

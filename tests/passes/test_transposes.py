@@ -116,6 +116,14 @@ def test_only_the_part_of_a_region_that_saves_is_moved():
     assert cancelled(g) == 1 and g.node("stays").output.shape == (4, "N", 3)
 
 
+def test_a_region_does_not_close_around_the_nodes_that_it_cancels():
+    def fn(op, x):
+        inner = x + op.Transpose(op.Softmax(x))
+        return x - op.Transpose(inner)
+
+    assert cancelled(built(fn, shape=[3, 3])) == 1
+
+
 def test_reductions_that_meet_lose_their_transposes_together():
     def fn(op, x):
         turned = [op.Transpose(x @ floats(4, 4, seed=seed), perm=THERE) for seed in range(3)]

@@ -109,4 +109,4 @@ def change_of(node: Node | None) -> Change | None:
             return Change(node.op_type, tuple(sorted(stated)))
         return between(labels(len(stated)), tuple(stated))
     axes = inference.axes(node)
-    return None if axes is None else between(axes.inputs[0] or (), axes.outputs[0] or ())
+    return None if axes is None else between(axes.inputs[0] or (), axes.outputs[0])

@@ -51,7 +51,7 @@ def cross(node: Node, tensor: Tensor, change: Change) -> Crossing | None:
     crossing = Crossing({}, {}, {}, moved.settings)
     for index in axes.moving_inputs:
         source, old, new = node.inputs[index], axes.inputs[index] or (), moved.inputs[index] or ()
-        stretches = axes.broadcasts and len(old) < len(axes.outputs[0] or ())
+        stretches = axes.broadcasts and len(old) < len(axes.outputs[0])
         options = _layouts(source, old, new, stretches=stretches)
         if (needed := _change_to_any(source, old, options)) == NO_CHANGE:
             continue
@@ -62,7 +62,7 @@ def cross(node: Node, tensor: Tensor, change: Change) -> Crossing | None:
         else:
             crossing.inputs[index] = needed
     for result, old, new in zip(node.outputs, axes.outputs, moved.outputs, strict=False):
-        if result is not None and old is not None and new is not None:
+        if result is not None:
             needed = _change_to_any(result, old, _layouts(result, old, new))
             if needed is None:
                 return None

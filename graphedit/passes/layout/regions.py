@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from graphedit.core.ir import reading
 from graphedit.passes.layout.changes import Change, change_of
 from graphedit.passes.layout.crossing import Crossing, cross
 
@@ -72,13 +73,27 @@ def _best(node: Node, tensor: Tensor, change: Change) -> Crossing | None:
 
 
 def _admit(region: Region, node: Node, crossing: Crossing) -> list[Tensor]:
-    """Unless the node needs a third layout of some tensor. Gives the tensors that are new."""
+    """Unless the node needs a third layout of a tensor, or spoils a saving. Gives new tensors."""
     inputs = node.inputs
     wanted = [(inputs[index], change) for index, change in crossing.inputs.items()]
     added: dict[Tensor, Change] = {}
     for tensor, change in (*wanted, *crossing.outputs.items()):
         if (region.changes.get(tensor) or added.setdefault(tensor, change)) != change:
             return []
+    if any(_spoils_a_saving(region, tensor) for tensor in added):
+        return []
     region.crossings[node] = crossing
     region.changes.update(added)
     return list(added)
+
+
+def _spoils_a_saving(region: Region, tensor: Tensor) -> bool:
+    """Whether it lies just beyond a layout node that the region can cancel from the other side."""
+    producer = tensor.producer
+    earlier = change_of(producer)
+    if producer and earlier and region.changes.get(producer.inputs[0]) == earlier:
+        return True
+    return any(
+        (later := change_of(reader)) and region.changes.get(reader.output) == later.inverse
+        for reader in reading.uses(tensor)
+    )
