@@ -51,7 +51,7 @@ def rename_onnx_ir(source, target):
 def replace_graphedit(source, target):
     import graphedit as ge
 
-    ge.load(source).nodes[100].replace("Sigmoid").graph.save(target)
+    ge.load(source).nodes[-1].replace("Sigmoid").graph.save(target)
 
 
 def remove_graphedit(source, target):

@@ -29,7 +29,7 @@ from itertools import zip_longest
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphedit.core.infer import declarations
-from graphedit.core.ir import constants, order, scopes
+from graphedit.core.ir import order, scopes
 from graphedit.core.mutate import declaring, primitives, wiring
 from graphedit.core.mutate.site import Site
 from graphedit.ops import facts, schemas
@@ -193,7 +193,7 @@ def _hidden_types(
     """By old tensor, the type to declare for its result, where inference would know less."""
     if scopes.opsets(scope).keys() <= _OFFICIAL_DOMAINS:
         return {}
-    if all(map(has_schemas, _new_nodes(results, fresh))):
+    if all(map(is_standard, _new_nodes(results, fresh))):
         return {}
     types = {}
     for old, new in zip_longest(olds, results):
@@ -207,10 +207,10 @@ def _hidden_types(
     return types
 
 
-def has_schemas(node: Node) -> bool:
-    """Whether its operator is a known one, and so are all those in its bodies."""
+def is_standard(node: Node) -> bool:
+    """Whether its operator is one that ONNX defines, and so are all those in its bodies."""
     inner = [inside for body in scopes.bodies(node) for inside in order.walk(body)]
-    return all(constants.schema_of(each) is not None for each in (node, *inner))
+    return all(scopes.domain_of(each) in _OFFICIAL_DOMAINS for each in (node, *inner))
 
 
 def _new_nodes(results: Tensors, fresh: set[Node]) -> set[Node]:

@@ -198,4 +198,4 @@ register(
 register("ScatterND TensorScatter", Operator(Kind.MOVEMENT, shape=same_shape))
 register("NonZero", Operator(Kind.MOVEMENT, shape=_nonzero_shape))
 register("Compress", moving(shape=_compressed))
-register("OneHot", Operator(Kind.MOVEMENT, shape=_one_hot_shape))
+register("OneHot", Operator(Kind.MOVEMENT, Trait.ADDS_AXES, _one_hot_shape))

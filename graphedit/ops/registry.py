@@ -49,6 +49,8 @@ class Trait(Flag):
     MOVES_DATA = auto()
     # It reads its input's shape, and none of its elements.
     READS_SHAPE = auto()
+    # Its `axis` or `axes` name new axes, and so count in the result's rank.
+    ADDS_AXES = auto()
     # Its second input holds positions along an `axis` of the first.
     LOOKS_UP = auto()
     # Its second input divides the first, so must not be 0.

@@ -24,11 +24,12 @@ def reshaping(
     shape: Callable[[Call], Sizes],
     axes_rule: Callable[[Call], Axes] | None = None,
     sizes_input: int | None = None,
+    traits: Trait = Trait.NONE,
 ) -> Operator:
     rule = axes_rule or (lambda call: _kept_axes(call, shape(call)))
     return Operator(
         Kind.MOVEMENT,
-        Trait.MOVES_DATA,
+        Trait.MOVES_DATA | traits,
         shape,
         values=Call.values,
         axes=rule,
@@ -180,4 +181,4 @@ def _unsqueeze_axes(call: Call) -> Axes:
 register("Reshape", reshaping(_reshaped, sizes_input=1))
 register("Flatten", reshaping(_flattened))
 register("Squeeze", reshaping(_squeezed, _squeeze_axes))
-register("Unsqueeze", reshaping(_unsqueezed, _unsqueeze_axes))
+register("Unsqueeze", reshaping(_unsqueezed, _unsqueeze_axes, traits=Trait.ADDS_AXES))

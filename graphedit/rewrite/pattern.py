@@ -12,12 +12,10 @@ from graphedit.core.ir import scopes
 from graphedit.edits.arithmetic import Arithmetic
 from graphedit.errors import EditError
 from graphedit.ops import schemas
+from graphedit.ops.registry import NEWEST_OPSET, Trait, lookup
 
 # What each capture, call and output of a pattern stands for so far.
 Bound = dict[object, Any]
-COMMUTATIVE = frozenset(
-    "Add Mul And Or Xor Equal Max Min Sum Mean BitwiseAnd BitwiseOr BitwiseXor".split()
-)
 # A commutative node with more inputs than this is matched in its own order alone.
 MOST_PERMUTED = 6
 
@@ -66,7 +64,7 @@ class Call:
     ) -> None:
         self.op_type, self.domain, self.outputs = op_type, domain, outputs
         self.inputs, self.attrs = inputs, attrs
-        self.commutes = op_type in COMMUTATIVE and not domain
+        self.commutes = lookup(op_type, NEWEST_OPSET, domain).has(Trait.COMMUTATIVE)
         self._spellings: dict[schemas.Schema, tuple[list[Any], dict[str, Any]]] = {}
 
     def spelled_for(self, schema: schemas.Schema | None) -> tuple[Sequence[Any], dict[str, Any]]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphedit.core.ir import constants
+from graphedit.ops import Trait
 from graphedit.storage import arrays
 
 if TYPE_CHECKING:
@@ -58,5 +59,5 @@ def is_literal(wanted: Any, tensor: Tensor, reader: Node, slot: int) -> bool:
 
 def _rank(node: Node) -> int:
     """The rank that the node's axes count in, or 0 if unknown."""
-    slots = node.outputs if node.op_type in ("Unsqueeze", "OneHot") else node.inputs
+    slots = node.outputs if constants.entry_of(node).has(Trait.ADDS_AXES) else node.inputs
     return len(slots[0].proved_shape or ()) if slots and slots[0] else 0

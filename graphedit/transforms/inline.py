@@ -14,7 +14,7 @@ from graphedit.core.mutate import graft, header
 from graphedit.core.mutate.editing import edit
 from graphedit.core.mutate.graft import Graft
 from graphedit.edits.nodes import editing
-from graphedit.edits.replace import Replacement, has_schemas
+from graphedit.edits.replace import Replacement, is_standard
 from graphedit.errors import EditError
 from graphedit.ops.schemas import lookup
 from graphedit.storage import wire
@@ -32,7 +32,7 @@ def inline(node: Node, branch: str | None = None) -> Graph:
     """
     scope, function = node.graph, node.function
     with editing(node, "inline"), Replacement(node) as replacement:
-        if node.subgraphs and not has_schemas(node):
+        if node.subgraphs and not is_standard(node):
             replacement.before_losing_bodies()
         if function is None:
             results = _branch(node, branch)

@@ -166,14 +166,19 @@ def _changes_are_sound(graph: Graph) -> bool:
     noted = doc.changes
     if noted.all_unchecked:
         return False
-    nodes = [node for node in noted.unchecked_nodes if node._key >= 0]
-    if any(node._graph._tangled or _node_fault(node) for node in nodes):
-        return False
-    tensors = {t: None for node in nodes for t in node._outputs if t is not None}
-    for tensor in tensors | noted.unchecked_tensors:
-        if tensor._alive and (_is_lacking(tensor) or any(_tensor_faults(tensor))):
+    tensors = dict(noted.unchecked_tensors)
+    for node in list(noted.unchecked_nodes):
+        if node._key < 0:
+            continue
+        if node._graph._tangled or _node_fault(node):
             return False
-    if any(t and t._producer is None and _is_lacking(t) for node in nodes for t in node._inputs):
+        for tensor in node._inputs:
+            if tensor is not None and tensor._producer is None and _is_lacking(tensor):
+                return False
+        for tensor in node._outputs:
+            if tensor and (tensor._info or tensor._exports or node._op_type == "Constant"):
+                tensors[tensor] = None
+    if any(t._alive and (_is_lacking(t) or any(_tensor_faults(t))) for t in tensors):
         return False
     for root in (doc.main, *doc.functions):
         repeats_names = root._names.nodes.others or root._names.tensors.others

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from graphedit.core.infer import assumptions, beliefs, control_flow, operators, user_rules
 from graphedit.core.infer.labels import labelled
@@ -45,46 +45,55 @@ def fill(target: Tensor, former: Former = MappingProxyType({})) -> Types:
 
     Tensors in `former` are inferred from what they were once computed from.
     """
-    stack, entered = [target], set()
+    # A tensor waits on the stack under what it needs, with its source on top of it.
+    stack: list[Any] = [target]
+    entered: set[Tensor] = set()
     while stack:
-        tensor = stack[-1]
-        if tensor._types is not None:
-            stack.pop()
-            continue
-        source: Recipe | Weight | None
-        if tensor in former:
-            if (source := former[tensor]) is None:
-                raise LostSourceError
-            needs: Sequence[Tensor | None] = () if isinstance(source, Weight) else source[2]
-        elif (node := tensor._producer) is not None and not node._bodies:
-            needs = node._inputs
-            source = node, node._proto, needs, node._outputs
-        else:
-            source, needs = None, needs_of(tensor)
-        if tensor not in entered:
-            count = len(stack)
-            for need in needs:
-                if need is not None and need._types is None and need not in entered:
-                    stack.append(need)
-            if len(stack) > count:
-                entered.add(tensor)
-                continue
-        stack.pop()
-        if source is None:
-            for result, types in before_declarations(tensor):
-                result._types = result._types or concluded(result, types)
-        elif isinstance(source, Weight):
-            tensor._types = concluded(tensor, _of_constant(source))
-        else:
-            found = of_node(*source)
-            if len(found) == 1:
-                tensor._types = concluded(tensor, found[0])
-                continue
-            for output, types in zip(source[3], found, strict=False):
-                # Another output may have had another source.
-                if output is tensor or (output and output._types is None and output not in former):
-                    output._types = concluded(output, types)
+        item = stack.pop()
+        if item.__class__ is tuple:
+            _infer_from(item, stack.pop(), former)
+        elif item is not None and item._types is None and item not in entered:
+            entered.add(item)
+            node = item._producer
+            if item in former:
+                _push_former(item, former[item], stack)
+            elif node is not None and not node._bodies:
+                stack += item, (node, node._proto, node._inputs, node._outputs), *node._inputs
+            else:
+                stack += item, (), *needs_of(item)
     return target._types or NOTHING_KNOWN
+
+
+def _push_former(tensor: Tensor, source: Recipe | Weight | None, stack: list[Any]) -> None:
+    if source is None:
+        raise LostSourceError
+    if isinstance(source, Weight):
+        tensor._types = concluded(tensor, _of_constant(source))
+    else:
+        stack += tensor, source, *source[2]
+
+
+def _infer_from(recipe: Recipe | tuple[()], tensor: Tensor, former: Former) -> None:
+    if not recipe:
+        for result, types in before_declarations(tensor):
+            result._types = result._types or concluded(result, types)
+        return
+    found = of_node(*recipe)
+    if len(found) == 1:
+        is_declared = tensor._info or tensor._exports
+        tensor._types = concluded(tensor, found[0]) if is_declared else found[0]
+        return
+    for output, types in zip(recipe[3], found, strict=False):
+        # Another output may have had another source.
+        if output is tensor or (output and output._types is None and output not in former):
+            output._types = concluded(output, types)
+
+
+def lacks_input_types(node: Node) -> bool:
+    for tensor in node._inputs:  # noqa: SIM110 - It runs for each edited node, and any() is slower.
+        if tensor is not None and tensor._types is None:
+            return True
+    return False
 
 
 def needs_of(tensor: Tensor) -> Sequence[Tensor | None]:
@@ -138,6 +147,9 @@ def _of_model_input(tensor: Tensor, declaration: Declaration) -> Types:
 
 def facts_of(tensors: Sequence[Tensor | None]) -> tuple[Given, Given]:
     """The proved facts and the believed ones: one tuple, if they are the same."""
+    if len(tensors) == 1 and (only := tensors[0]) is not None and (types := only._types):
+        given: Given = (types.believed,)
+        return given if types.proved is types.believed else (types.proved,), given
     believed: list[Fact | None] = []
     are_same = True
     for tensor in tensors:

@@ -92,8 +92,9 @@ def proved(tensor: Tensor) -> facts.Fact:
 def _given(node: Node) -> tuple[operators.Given, operators.Given]:
     """The proved and the believed facts of its inputs."""
     doc = node._graph._doc
-    refresh(doc)
-    while doc.memo.unconfirmed or any(t and t._types is None for t in node._inputs):
+    if updates.is_due(doc):
+        refresh(doc)
+    while doc.memo.unconfirmed or engine.lacks_input_types(node):
         if not sum(_fill_and_confirm(tensor, doc) for tensor in scopes.present(node._inputs)):
             break
     return engine.facts_of(node._inputs)

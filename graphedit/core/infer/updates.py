@@ -49,10 +49,10 @@ def update(doc: Document) -> None:
         return
     touched = [tensor for tensor in former if tensor._alive]
     try:
-        for tensor in touched:
+        for tensor in reversed(touched):  # The last usually needs all the others.
             if tensor._types is None and _has_past(tensor, newest_old):
                 engine.fill(tensor, former)
-        _follow(doc, [tensor for tensor in touched if tensor._types is not None], newest_old)
+        _follow(doc, [tensor for tensor in touched if _may_differ(tensor)], newest_old)
     except engine.LostSourceError:
         doubt_onward(doc, touched)
     except BaseException:  # An interrupt, or a user's rule: types may be half updated.
@@ -67,6 +67,19 @@ def _has_past(tensor: Tensor, newest_old: int) -> bool:
     return tensor._serial <= newest_old and not is_doubted
 
 
+def _may_differ(tensor: Tensor) -> bool:
+    """False for the usual edit, after which a node gives the very types that it gave before."""
+    node = tensor._producer
+    if tensor._types is None:
+        return False
+    if node is None or node._bodies or len(node._outputs) > 1 or len(node._inputs) > WIDE:
+        return True
+    if engine.lacks_input_types(node):
+        return True
+    found = engine.of_node(node, node._proto, node._inputs, node._outputs)
+    return found[0] != tensor._types or not _is_undeclared(tensor)
+
+
 def _place(tensor: Tensor) -> tuple[int, int, Tensor]:
     return tensor._producer._key if tensor._producer else 0, tensor._serial, tensor
 
@@ -74,7 +87,7 @@ def _place(tensor: Tensor) -> tuple[int, int, Tensor]:
 def _follow(doc: Document, touched: list[Tensor], newest_old: int) -> None:
     """In the model's order, so that a tensor is seldom looked at twice."""
     waiting, queue = set(touched), sorted(map(_place, touched))
-    allowance = _MOST_FOLLOWED + len(touched)
+    allowance = _MOST_FOLLOWED + 4 * len(touched)
     while queue:
         tensor = heapq.heappop(queue)[2]
         if tensor not in waiting or tensor._types is None:

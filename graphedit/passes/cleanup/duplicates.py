@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-from collections import ChainMap
+from collections import ChainMap, Counter
 from typing import TYPE_CHECKING
 
 import numpy as np
+
+from graphedit.core.ir.constants import entry_of
+from graphedit.ops import Trait
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
@@ -26,8 +29,8 @@ def merge_duplicate_nodes(graph: Graph) -> Graph:
             return
         proto = node.to_proto()
         settings = frozenset(attribute.SerializeToString() for attribute in proto.attribute)
-        commutes = node.op_type in ("Add", "Mul") and not settings and not node.domain
-        inputs = frozenset(node.inputs) if commutes else node.inputs
+        commutes = entry_of(node).has(Trait.COMMUTATIVE)
+        inputs = frozenset(Counter(node.inputs).items()) if commutes else node.inputs
         made = tuple(output is None for output in node.outputs)
         key = node.graph, node.domain, node.op_type, proto.overload, settings, inputs, made
         if (first := seen.setdefault(key, node)) is not node:

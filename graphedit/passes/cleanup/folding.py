@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from graphedit.core.ir.constants import entry_of
 from graphedit.errors import RunError
+from graphedit.ops import Trait
 from graphedit.passes.common import replacing
 
 if TYPE_CHECKING:
@@ -26,14 +28,15 @@ def _bytes(tensor: Any) -> int:
 
 def _values(node: Node) -> list[Any] | None:
     inputs, outputs = ([t for t in ts if t is not None] for ts in (node.inputs, node.outputs))
-    if node.op_type in ("Shape", "Size") and inputs[0].proved_shape is not None:
+    entry = entry_of(node)
+    if entry.has(Trait.READS_SHAPE) and inputs[0].proved_shape is not None:
         sizes = inputs[0].proved_shape[node.argument("start", 0) : node.argument("end")]
         if all(isinstance(size, int) for size in sizes):
             return [np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)]
     if not inputs or not all(t.is_constant for t in inputs) or node.subgraphs or node.is_random:
         return None
     allowed = max(_SMALL_BYTES, sum(map(_bytes, inputs)))
-    if node.op_type == "DequantizeLinear" or sum(map(_bytes, outputs)) > allowed:
+    if entry.has(Trait.DEQUANTIZES) or sum(map(_bytes, outputs)) > allowed:
         return None
     if any(t.dtype is None for t in outputs):
         return None
