@@ -23,7 +23,8 @@ def _layer_shapes(call: Call) -> list[Any]:
 
 
 def _layer_elems(call: Call) -> list[int]:
-    return [call.fact().elem, *[call.attrs.get("stash_type", 1)] * 2]
+    # onnxruntime's own two take a scale of another type than the input, and follow the scale.
+    return [call.fact(1).elem or call.fact().elem, *[call.attrs.get("stash_type", 1)] * 2]
 
 
 def _channel_shapes(call: Call) -> list[Any]:

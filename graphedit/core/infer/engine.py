@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from graphedit.core.infer import assumptions, beliefs, control_flow, operators, user_rules
 from graphedit.core.infer.labels import labelled
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     Former = Mapping[Tensor, Recipe | Weight | None]
 
 NOTHING_KNOWN = Types(UNKNOWN, UNKNOWN, UNKNOWN)
+# Bounds the memory of one job, and ends a run that is a cycle.
+_LONGEST_RUN = 1024
 
 
 class LostSourceError(Exception):
@@ -45,48 +47,88 @@ def fill(target: Tensor, former: Former = MappingProxyType({})) -> Types:
 
     Tensors in `former` are inferred from what they were once computed from.
     """
-    # A tensor waits on the stack under what it needs, with its source on top of it.
+    # Under the tensors that it needs, a job waits on the stack as a function and its arguments.
     stack: list[Any] = [target]
     entered: set[Tensor] = set()
     while stack:
         item = stack.pop()
         if item.__class__ is tuple:
-            _infer_from(item, stack.pop(), former)
+            item[0](*item[1:])
         elif item is not None and item._types is None and item not in entered:
             entered.add(item)
-            node = item._producer
-            if item in former:
-                _push_former(item, former[item], stack)
-            elif node is not None and not node._bodies:
-                stack += item, (node, node._proto, node._inputs, node._outputs), *node._inputs
-            else:
-                stack += item, (), *needs_of(item)
+            stack += _job_for(item, former)
     return target._types or NOTHING_KNOWN
 
 
-def _push_former(tensor: Tensor, source: Recipe | Weight | None, stack: list[Any]) -> None:
+def _job_for(tensor: Tensor, former: Former) -> tuple[object, ...]:
+    """The job that infers the tensor, and then the tensors that it needs."""
+    node = tensor._producer
+    if tensor not in former:
+        if node is None or node._bodies:
+            return (_infer_any, tensor), *needs_of(tensor)
+        source: Recipe | Weight | None = node, node._proto, node._inputs, node._outputs
+    else:
+        source = former[tensor]
     if source is None:
         raise LostSourceError
     if isinstance(source, Weight):
-        tensor._types = concluded(tensor, _of_constant(source))
-    else:
-        stack += tensor, source, *source[2]
+        return ((_infer_constant, tensor, source),)
+    if len(source[2]) == 1 and len(run := _run_up_from(tensor, former)) > 1:
+        return (_infer_run, run), run[-1][2][0]
+    return (_infer_outputs, tensor, source, former), *source[2]
 
 
-def _infer_from(recipe: Recipe | tuple[()], tensor: Tensor, former: Former) -> None:
-    if not recipe:
-        for result, types in before_declarations(tensor):
-            result._types = result._types or concluded(result, types)
-        return
-    found = of_node(*recipe)
-    if len(found) == 1:
-        is_declared = tensor._info or tensor._exports
-        tensor._types = concluded(tensor, found[0]) if is_declared else found[0]
-        return
-    for output, types in zip(recipe[3], found, strict=False):
+def _infer_any(tensor: Tensor) -> None:
+    for result, types in before_declarations(tensor):
+        result._types = result._types or concluded(result, types)
+
+
+def _infer_constant(tensor: Tensor, weight: Weight) -> None:
+    tensor._types = concluded(tensor, _of_constant(weight))
+
+
+def _infer_outputs(tensor: Tensor, recipe: Recipe, former: Former) -> None:
+    for output, types in zip(recipe[3], of_node(*recipe), strict=False):
         # Another output may have had another source.
         if output is tensor or (output and output._types is None and output not in former):
             output._types = concluded(output, types)
+
+
+def _run_up_from(tensor: Tensor | None, former: Former) -> list[Recipe]:
+    """The nodes before the tensor, last first, that have one input, one output and no settings."""
+    run: list[Recipe] = []
+    while tensor is not None and tensor._types is None and len(run) < _LONGEST_RUN:
+        node = tensor._producer
+        source = former.get(tensor, node and (node, node._proto, node._inputs, node._outputs))
+        if source.__class__ is not tuple:
+            break
+        _, proto, inputs, outputs = recipe = cast("Recipe", source)
+        if len(inputs) != 1 or len(outputs) != 1 or proto.domain or proto.attribute:
+            break
+        run.append(recipe)
+        tensor = inputs[0]
+    return run
+
+
+def _infer_run(run: list[Recipe]) -> None:
+    """Most such nodes hand their input's types on. That is asked once for each operator."""
+    current, handing_on = NOTHING_KNOWN, set[str]()
+    for node, proto, inputs, outputs in reversed(run):
+        (tensor,) = outputs
+        assert tensor is not None
+        types = current
+        if node._op_type not in handing_on:
+            (found,) = of_node(node, proto, inputs, outputs)[:1]
+            if found != current or node._graph._doc.functions:
+                types = found
+            else:
+                handing_on.add(node._op_type)
+        if tensor._info or tensor._exports:
+            types = concluded(tensor, types)
+        if types is not current:
+            current = types
+            handing_on.clear()
+        tensor._types = types
 
 
 def lacks_input_types(node: Node) -> bool:

@@ -127,6 +127,9 @@ def _retype(tensor: Tensor, inferred: Types, newest_old: int) -> list[Tensor]:
     affected = []
     if (new.proved, new.believed) != (old.proved, old.believed):
         noted.unchecked_tensors[tensor] = None
+        if tensor._input is not None and tensor._graph._outer is None:
+            doubt_onward(tensor._graph._doc, [tensor])  # An input's type runs on through the model.
+            return []
         for node, results in _dependents(tensor):
             noted.unchecked_nodes[node] = None
             for result in results:

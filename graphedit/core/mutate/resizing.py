@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 from graphedit.core.infer import assumptions, beliefs, declarations, inference
@@ -18,6 +19,7 @@ from graphedit.symbolic.solve import eliminate
 from graphedit.symbolic.text import spell_expression
 
 if TYPE_CHECKING:
+    from graphedit.core.ir.state import Declaration
     from graphedit.graph import Graph
     from graphedit.symbolic.expression import Atom
     from graphedit.tensor import Tensor
@@ -87,8 +89,16 @@ def resize(graph: Graph, sizes: Mapping[str, Size], inputs: Mapping[Tensor, Fact
             computed[tensor] = stated
         elif stated.is_typed and stated.type != old.type:
             declaring.declare(tensor, stated, keep_quiet=True)
+    inference.refresh(graph._doc)
+    # What was declared holds at the new sizes too, so inference need not put it in doubt.
+    for tensor, stated in computed.items():
+        declaring.restate(tensor, partial(_undoubted, stated))
     for tensor, stated in computed.items():
         _restate(tensor, before[tensor], stated)
+
+
+def _undoubted(stated: Fact, old: Declaration) -> Declaration:
+    return old._replace(proto=declarations.with_type(old.proto, stated), basis=None)
 
 
 def _restate(tensor: Tensor, old: Fact, stated: Fact) -> None:
