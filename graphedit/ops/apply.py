@@ -75,7 +75,7 @@ def apply(entry: Operator, schema: Schema | None, call: Call) -> Outcome:
 def _kept_size(size: Size | None) -> Size | None:
     if isinstance(size, Expr):
         return size if size.length <= _LONGEST_SIZE else None
-    return size if size is not None and 0 <= size < 2**63 else None
+    return size if isinstance(size, int) and 0 <= size < 2**63 else None
 
 
 def _elems(entry: Operator, schema: Schema | None, call: Call) -> list[int]:

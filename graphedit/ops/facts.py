@@ -230,7 +230,8 @@ def certainty(size: Size | None) -> int:
 def common(first: Fact, second: Fact) -> Fact:
     """What holds of a tensor that is one or the other."""
     if first.other or second.other:
-        return Fact(other=first.other or second.other)
+        either = first if first.other else second
+        return either if first.other == second.other else without_shape(either)
     dims = None
     if first.dims is not None and second.dims is not None and len(first.dims) == len(second.dims):
         dims = tuple(a if a == b else None for a, b in zip(first.dims, second.dims, strict=True))
@@ -277,18 +278,26 @@ def _describe_other(proto: TypeProto) -> str:
     return kind.removesuffix("_type")
 
 
-def _shapes_in(proto: TypeProto) -> list[TensorShapeProto]:
+def _tensor_types_in(proto: TypeProto) -> list[TypeProto.Tensor]:
     kind = proto.WhichOneof("value")
     if kind in ("tensor_type", "sparse_tensor_type"):
-        return [getattr(proto, kind).shape]
+        return [getattr(proto, kind)]
     if kind in ("sequence_type", "optional_type"):
-        return _shapes_in(getattr(proto, kind).elem_type)
-    return _shapes_in(proto.map_type.value_type) if kind == "map_type" else []
+        return _tensor_types_in(getattr(proto, kind).elem_type)
+    return _tensor_types_in(proto.map_type.value_type) if kind == "map_type" else []
+
+
+def without_shape(fact: Fact) -> Fact:
+    """Its element type alone, or that of a sequence's items."""
+    proto = TypeProto.FromString(fact.other)
+    for holder in _tensor_types_in(proto):
+        holder.ClearField("shape")
+    return Fact(fact.elem, other=proto.SerializeToString(), is_opaque=True)
 
 
 def symbols(fact: Fact) -> list[str]:
     """The names in its sizes, those of a sequence's items too."""
-    inner = (dim for shape in _shapes_in(TypeProto.FromString(fact.other)) for dim in shape.dim)
+    inner = (dim for t in _tensor_types_in(TypeProto.FromString(fact.other)) for dim in t.shape.dim)
     sizes = (*(fact.dims or ()), *(size_of(read_dim(dim)) for dim in inner))
     leaves = (leaf for size in sizes if isinstance(size, Expr) for leaf in size.leaves)
     return [leaf.name for leaf in leaves if leaf.kind == "symbol"]
@@ -299,8 +308,8 @@ def map_dims(fact: Fact, change: Callable[[Size | None], Size | None]) -> Fact:
         dims = fact.dims and tuple(map(change, fact.dims))
         return Fact(fact.elem, dims, is_opaque=fact.is_opaque)
     proto = TypeProto.FromString(fact.other)
-    for shape in _shapes_in(proto):
-        for dim in shape.dim:
+    for holder in _tensor_types_in(proto):
+        for dim in holder.shape.dim:
             changed = dim_of(change(size_of(read_dim(dim))))
             dim.CopyFrom(to_type(0, (changed,)).tensor_type.shape.dim[0])
     return Fact(other=proto.SerializeToString())

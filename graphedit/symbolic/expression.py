@@ -7,6 +7,7 @@ comparing and hashing a pointer.
 from __future__ import annotations
 
 import math
+import operator
 import threading
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal, Self, TypeAlias, cast
@@ -176,7 +177,10 @@ def of_atom(atom: Atom) -> Expr:
 
 
 def terms_of(size: Size) -> tuple[tuple[Product, int], ...]:
-    return size.terms if isinstance(size, Expr) else (((), size),) if size else ()
+    if isinstance(size, Expr):
+        return size.terms
+    # A float would pass for the whole number that it equals, in every later expression.
+    return (((), operator.index(size)),) if size else ()
 
 
 def from_terms(terms: Mapping[Product, int]) -> Size:

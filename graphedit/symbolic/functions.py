@@ -58,7 +58,7 @@ def exact_quotient(above: Size, below: Size) -> Size | None:
     return None
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=4096, typed=True)
 def floor_quotient(above: Size, below: Size) -> Size:
     if isinstance(above, int) and isinstance(below, int):
         return above // below
@@ -123,7 +123,7 @@ def _undominated(sizes: Iterable[Size], beats: Callable[[Size, Size], bool]) -> 
     return kept
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=4096, typed=True)
 def minimum(*sizes: Size) -> Size:
     """The least of the sizes."""
     options: list[Size] = []

@@ -160,6 +160,26 @@ def test_a_loop_body_may_be_declared_with_its_first_shapes_alone():
     assert "Shape" in ops(g) and g.tensor("y").proved_shape is None
 
 
+def test_a_sequence_that_a_body_adds_to_loses_its_items_sizes():
+    proto = measured(
+        "float[2] x, float[3] z",
+        """s = SequenceConstruct(x)
+        longer = Loop(one, "", s) <body = turn (int64 i, bool c, seq(float) a) => (bool d, seq(float) r) {
+            d = Identity(c) r = SequenceInsert(a, z) }>
+        t = SequenceAt(longer, one)""",
+        one=np.array(1),
+    )
+    g = ge.load(proto).apply(ge.passes.fold_constants)
+    assert g.tensor("t").dtype == np.float32 and run(g, sampled(proto, 1))[0] == [3]
+
+
+def test_floats_where_sizes_belong_spoil_nothing():
+    g = ge.load(
+        measured("float[N] x", "t = Tile(x, k) u = Concat<axis = 0>(x, x, x)", k=np.float32([3]))
+    )
+    assert (g.tensor("t").shape, g.tensor("u").shape) == (None, ("3*N",))
+
+
 REGROUPED = """(float[2,3,P,4] x) => ({output}) {{
     s = Shape<start = 2>(x) target = Concat<axis = 0>(rest, s) t = Reshape(x, target) y = {last}(t) }}"""
 

@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import graphedit as ge
+from graphedit.core.infer import operators
 from tests import zoo
 from tests.support import CALL_IN_IF, LOOP, NESTED, chain, data, model
 
@@ -99,3 +100,29 @@ def test_edits_with_reads_between_them_end_as_a_fresh_look_does(name, declared, 
                 assert seed % 4 == 0 or (not faults(g)) == is_sound, (seed, step)
         assert data(g) == data(unread), seed
     assert verdicts == {False, True}
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_a_check_after_an_edit_costs_what_changed(declared, tmp_path, monkeypatch):
+    asked = []
+    infer = operators.infer
+    monkeypatch.setattr(
+        operators, "infer", lambda node, *rest: asked.append(node) or infer(node, *rest)
+    )
+    proto = chain(2000)
+    g = ge.load(onnx.shape_inference.infer_shapes(proto) if declared else proto)
+    g.node("n5").replace("Sigmoid")
+    g.node("n9").insert_after("Transpose").insert_after("Transpose")
+    g.save(tmp_path / "m.onnx")
+    assert 0 < len(asked) < 40
+
+    g.check()
+    asked.clear()
+    for index in range(100, 2000, 100):
+        g.node(f"n{index}").remove().check()
+    assert len(asked) < 19 * 5
+
+    g.node("n1001").insert_after("Cast", to=np.int32)
+    with pytest.raises(ge.CheckError, match="Tanh node 'n1003' cannot take int32"):
+        g.save(tmp_path / "m.onnx")
+    g.undo().check()

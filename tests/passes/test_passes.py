@@ -291,3 +291,14 @@ def test_silero_loses_its_if(real):
     g.tensor("sr").set_value(16000)
     feeds = [real_models.feeds("silero", batch) for batch in (1, 2)]
     assert "If" not in applied(g, passes.fold_constants, passes.inline_constant_ifs, feeds=feeds)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "second", "left"),
+    [("Max", "b, a", 1), ("Sum", "b, a", 1), ("Sub", "b, a", 2), ("Sum", "a, b, b", 2)],
+)
+def test_duplicates_merge_in_any_order_where_the_operator_commutes(op_type, second, left):
+    text = f"(float[N] a, float[N] b) => (float[N] y) {{ p = {op_type}(a, b) q = {op_type}({second}) y = Mul(p, q) }}"
+    g = graph(text).apply(ge.passes.merge_duplicate_nodes)
+    assert ops(g)[op_type] == left
+    assert_same(g, model(text))

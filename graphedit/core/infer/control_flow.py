@@ -25,10 +25,6 @@ def _kind(node: Node) -> str:
     return "" if scopes.domain_of(node) or is_first_scan else node._op_type
 
 
-def _shapeless(fact: Fact) -> Fact:
-    return Fact(fact.elem, other=fact.other, is_opaque=True)
-
-
 def _scanned_axis(node: Node, name: str, index: int, rank: int) -> int:
     axes = constants.attribute(node, name)
     axis = axes[index] if isinstance(axes, list) and index < len(axes) else 0
@@ -46,7 +42,7 @@ def body_input(owner: Node, index: int, given: Given) -> Fact:
     if kind == "Loop":
         # A carried value may change its shape from one turn to the next.
         fixed = {0: TensorProto.INT64, 1: TensorProto.BOOL}.get(index)
-        return Fact(fixed, is_opaque=True) if fixed else _shapeless(outer)
+        return Fact(fixed, is_opaque=True) if fixed else facts.without_shape(outer)
     if kind == "Scan":
         dims, scanned = outer.dims, index - _states(owner)
         if dims is not None and scanned >= 0:

@@ -280,13 +280,9 @@ def concluded(tensor: Tensor, types: Types) -> Types:
         return types
     # A runtime refuses a model whose declared element types are wrong, so those count as proved.
     if not proved.is_typed:
-        proved = facts.fill_gaps(proved, facts.map_dims(believed, _no_size)._replace(dims=None))
+        proved = facts.fill_gaps(proved, facts.without_shape(believed))
     proved, believed = labelled(proved, tensor), labelled(believed, tensor)
     return types._replace(proved=proved, believed=proved if believed == proved else believed)
-
-
-def _no_size(size: object) -> None:
-    return None
 
 
 def is_fed(tensor: Tensor) -> bool:

@@ -61,14 +61,16 @@ def confirm(doc: Document) -> None:
 
 
 def review(doc: Document, *, inputs_changed: bool) -> None:
-    """After edits. What was learnt from the outputs holds for as long as they do."""
+    """After edits. What was learnt from the outputs holds for as long as they do.
+
+    An output whose type is forgotten is not inferred for this, or each edit would cost the model.
+    """
     memo = doc.memo
     if memo.bounds is None and not memo.presumed:
         return
     holds = all(
         any(scope is doc.main for scope, _ in tensor._exports)
-        and tensor._types is not None
-        and tensor._types.proved.dims == dims
+        and (tensor._types is None or tensor._types.proved.dims == dims)
         for tensor, dims in memo.witnesses.items()
     )
     if inputs_changed or (memo.may_be_zero and not holds):
