@@ -12,8 +12,6 @@ EXEMPT = {
     "rewrite/matcher.py",
     "rewrite/screen.py",
     "rewrite/worklist.py",
-    "transforms/batch.py",
-    "transforms/layout.py",
 }
 
 ROOT = Path(__file__).parent.parent

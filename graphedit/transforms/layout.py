@@ -7,12 +7,16 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
+from onnx import AttributeProto
 
-from graphedit.core.ir import constants, scopes
+from graphedit.core.infer import inference, operators
+from graphedit.core.ir import constants, reading, scopes
 from graphedit.core.mutate import build
 from graphedit.edits import nodes, tensors
 from graphedit.errors import EditError
 from graphedit.ops import Trait
+from graphedit.ops.apply import attempt
+from graphedit.ops.facts import Fact
 
 if TYPE_CHECKING:
     from graphedit.node import Node
@@ -24,7 +28,7 @@ def _rank(tensor: Tensor | None) -> int | None:
 
 
 def _matmul_equation(node: Node) -> str:
-    left, right = map(_rank, node._inputs)
+    left, right = map(_rank, node.inputs)
     if left is None and right in (1, 2):
         return "...j,j->..." if right == 1 else "...j,jk->...k"
     if not left or not right:
@@ -72,11 +76,26 @@ def _permutation(node: Node, perm: Sequence[int]) -> list[int]:
     return list(perm)
 
 
+def _inputs_to_wrap(node: Node, rank: int) -> Sequence[int]:
+    """Those that share one layout. An input of unknown rank is taken to have this one."""
+    entry, known = constants.entry_of(node), Fact(dims=(1,) * rank)
+    if entry.has(Trait.BROADCASTS):
+        return range(len(node.inputs))
+    given = tuple(t and (known if _rank(t) is None else inference.proved(t)) for t in node.inputs)
+    call = operators.call_of(node, reading.node_proto(node), given, len(node.outputs))
+    # What a function's caller will set has no bearing on which inputs go together.
+    call.attrs = {k: v for k, v in call.attrs.items() if not isinstance(v, AttributeProto)}
+    axes = attempt(entry.axes, call)
+    if axes is None or axes.follow is None:
+        return range(len(node.inputs))[:1]
+    return axes.moving_inputs
+
+
 def wrap_transpose(node: Node, before: Sequence[int], after: Sequence[int] | None = None) -> Node:
     """Transpose the node's input by `before`, and its output by `after`, by default the inverse.
 
-    For Concat and operators that broadcast, the other inputs are transposed too, constants as a
-    copy. Attributes stay as they are. Returns the node.
+    Inputs that share the first one's layout are transposed too, constants as a copy: those of
+    Concat, for one, and of operators that broadcast. Attributes stay as they are. Returns the node.
 
     >>> ge.example().node("Softmax_0").wrap_transpose([0, 2, 1]).set_attrs(axis=1).producers.names
     ['Transpose']
@@ -85,16 +104,16 @@ def wrap_transpose(node: Node, before: Sequence[int], after: Sequence[int] | Non
         before = _permutation(node, before)
         after = np.argsort(before).tolist() if after is None else _permutation(node, after)
         rank = len(before)
-        is_symmetric = scopes.is_op(node, "Concat") or constants.entry_of(node).has(
-            Trait.BROADCASTS
-        )
-        ranks = list(map(_rank, node._inputs if is_symmetric else node._inputs[:1]))
-        if not ranks or (None not in ranks and max(r or 0 for r in ranks) != rank):
+        wrapped = _inputs_to_wrap(node, rank)
+        ranks = {index: _rank(node.inputs[index]) for index in wrapped}
+        if not ranks or (
+            None not in ranks.values() and max(filter(None, ranks.values()), default=0) != rank
+        ):
             raise EditError(
                 f"{before} has {rank} axes, which is not the rank at {scopes.label(node)}."
             )
-        for index, own in enumerate(ranks):
-            if own and is_symmetric and node.inputs[index].is_constant:
+        for index, own in ranks.items():
+            if own and len(ranks) > 1 and node.inputs[index].is_constant:
                 value = node.inputs[index].value
                 node.set_input(
                     index, value.reshape((1,) * (rank - own) + value.shape).transpose(before)
@@ -114,7 +133,7 @@ def slices(tensor: Tensor, axis: int, count: int, size: int | None = None) -> li
     >>> t = g.tensor("y").insert(lambda t: g.op.Concat(*t.slices(-1, 2)[::-1], axis=-1))
     """
     with tensors.editing(tensor, "slices"):
-        shape, name = tensor.shape, tensor._name
+        shape, name = tensor.shape, tensor.name
         if shape is not None and not -len(shape) <= axis < len(shape):
             raise EditError(f"Tensor {name!r} has {len(shape)} axes, so there is no axis {axis}.")
         length = shape[axis] if shape else None
@@ -126,7 +145,7 @@ def slices(tensor: Tensor, axis: int, count: int, size: int | None = None) -> li
         size = size or int(length or 0) // count
         if isinstance(length, int) and size * (count - 1) >= length:
             raise EditError(f"{about}, too little for {count} slices of {size}. Ask for fewer.")
-        scope, axes = build.home_scope(tensor._graph), [axis % len(shape) if shape else axis]
+        scope, axes = build.home_scope(tensor.graph), [axis % len(shape) if shape else axis]
         return [
             build.emit(
                 scope,
@@ -150,7 +169,7 @@ def relayout(tensor: Tensor, source: str, target: str) -> Tensor:
     (32, 16, 1, 1)
     """
     with tensors.editing(tensor, "relayout"):
-        value, name = tensor.value, tensor._name
+        value, name = tensor.value, tensor.name
         sizes = dict(zip(source, value.shape, strict=False))
         if not len(set(source)) == len(source) == value.ndim or len(set(target)) < len(target):
             raise EditError(

@@ -19,7 +19,16 @@ from graphedit.verify.closeness import Tolerance, deviation
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
+    from graphedit.node import Node
     from graphedit.tensor import Tensor
+
+WORKS_ON_BATCH = "it works along the batch axis, so samples would affect each other"
+
+
+def refusal(node: Node, reason: str) -> EditError:
+    return EditError(
+        f"The batch cannot be changed at {scopes.label(node)}: {reason}. Edit that node first."
+    )
 
 
 class BatchCheck:
@@ -29,10 +38,13 @@ class BatchCheck:
         self.graph, self.reference = graph, reference
         self.batched = [tensor._name for tensor in inputs]
 
-    def confirm(self, interleaved: Mapping[Size | None, Size | None]) -> None:
+    def confirm(self, interleaved: Mapping[Size | None, Size], suspect: Node | None) -> None:
+        """`suspect` is a node that works along the batch axis. Only a run can clear it."""
         try:
             batches = self._batches()
         except RunError as error:
+            if suspect is not None:
+                raise refusal(suspect, WORKS_ON_BATCH) from None
             message = f"The new batch size was not checked by running the model. {error}"
             warnings.warn(message, VerificationWarning, stacklevel=4)
             return
@@ -59,7 +71,7 @@ class BatchCheck:
         self,
         batches: list[dict[str, Any]],
         tensors: list[Tensor],
-        interleaved: Mapping[Size | None, Size | None],
+        interleaved: Mapping[Size | None, Size],
     ) -> Tensor | None:
         """The first of the tensors that is not, for both batches at once, what it is for each."""
         names = [tensor._name for tensor in tensors]
@@ -80,6 +92,10 @@ class BatchCheck:
             grown = [
                 axis for axis in range(whole.ndim) if whole.shape[axis] != parts[0].shape[axis]
             ]
+            # One result for both batches cannot be right, if each has its own.
+            is_shared = not grown and parts[0].shape == parts[1].shape
+            if is_shared and deviation(parts[0], parts[1], Tolerance()).problem:
+                return tensor
             if len(grown) != 1 or parts[0].shape != parts[1].shape:
                 continue
             expected, dims = np.concatenate(parts, grown[0]), inference.fact(tensor).dims
