@@ -40,6 +40,7 @@ class Outcome(NamedTuple):
     presumed: tuple[Expr, ...] = ()
     # Whether there was one that it could not take to be.
     was_cautious: bool = False
+    cannot_run: bool = False
 
 
 def attempt(rule: Callable[[Call], T] | None, call: Call) -> T | None:
@@ -54,13 +55,14 @@ def apply(entry: Operator, schema: Schema | None, call: Call) -> Outcome:
     """For an entry that has a shape rule."""
     assert entry.shape is not None
     shapes: Any = None
-    is_opaque = any(fact.is_opaque for fact in call.inputs if fact is not None)
+    cannot_run = False
     try:
         shapes = entry.shape(call)
     except UnknownError:
         pass
     except _MALFORMED:
-        is_opaque = True
+        cannot_run = True
+    is_opaque = cannot_run or any(fact.is_opaque for fact in call.inputs if fact is not None)
     shapes = shapes if isinstance(shapes, list) else [shapes] * call.outputs
     outputs = []
     for index, elem in enumerate(_elems(entry, schema, call)):
@@ -69,7 +71,9 @@ def apply(entry: Operator, schema: Schema | None, call: Call) -> Outcome:
         outputs.append(Fact(elem, dims, is_opaque=is_opaque and dims is None))
     if outputs and outputs[0].dims is not None:
         outputs[0] = _with_contents(outputs[0], entry, call)
-    return Outcome(tuple(outputs), tuple(call.conditions), tuple(call.presumed), call.was_cautious)
+    return Outcome(
+        tuple(outputs), tuple(call.conditions), tuple(call.presumed), call.was_cautious, cannot_run
+    )
 
 
 def _kept_size(size: Size | None) -> Size | None:

@@ -195,6 +195,14 @@ def test_a_computed_zero_in_a_reshape_counts_only_where_outputs_can_do_without_i
     assert needed.fix_dims(P=5).tensor("t").shape == (6, 5, 4)
 
 
+@pytest.mark.parametrize(("last", "shape"), [("Relu", (6, "P", 4)), ("Shape", (None, None, 4))])
+def test_a_look_at_a_half_edited_model_settles_nothing(last, shape):
+    g = graph(REGROUPED.format(output="y", last=last), rest=ints(-1))
+    broken = g.node("n_y").insert_before("Add", floats(7))
+    assert broken.output.shape is None
+    assert broken.remove().tensor("t").proved_shape == shape
+
+
 @pytest.mark.parametrize("name", zoo.NAMES)
 @pytest.mark.parametrize("declared", [True, False])
 def test_every_size_of_the_zoo_is_proved_and_agrees_with_a_run(name, declared):

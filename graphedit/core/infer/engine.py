@@ -221,9 +221,7 @@ def of_node(node: Node, proto: NodeProto, inputs: Inputs, outputs: Slots) -> Seq
         return _all_joined(outputs, sure, inferred, believed)
     found = operators.infer(node, proto, proved, outputs)
     if found.outcome.presumed:
-        memo = node._graph._doc.memo
-        memo.unconfirmed += [size for size in found.outcome.presumed if size not in memo.presumed]
-        memo.presumed.update(found.outcome.presumed)
+        node._graph._doc.memo.presumptions.note(found.outcome.presumed, outputs)
     if proved is believed:
         if found.types is not None:
             return found.types
@@ -314,7 +312,9 @@ def _when_loaded(tensor: Tensor, serial: int) -> Types | None:
     if doc.memo.baseline_graph is None:
         doc.require_open()
         doc.memo.baseline_graph = load_like(doc.main, doc.original)
-        doc.memo.baseline_graph._doc.memo.may_be_zero = doc.memo.may_be_zero
+        doc.memo.baseline_graph._doc.memo.presumptions.may_be_zero |= (
+            doc.memo.presumptions.may_be_zero
+        )
         loaded = scopes.every_scope(doc.memo.baseline_graph)
         doc.memo.baseline = {t._serial: t for scope in loaded for t in scopes.tensors_of(scope)}
     twin = doc.memo.baseline.get(serial)

@@ -34,7 +34,7 @@ def types(tensor: Tensor) -> Types:
     doc = tensor._graph._doc
     if updates.is_due(doc):
         refresh(doc)
-    while tensor._types is None or doc.memo.unconfirmed:
+    while tensor._types is None or doc.memo.presumptions.unconfirmed:
         if not _fill_and_confirm(tensor, doc):
             break
     return tensor._types or engine.NOTHING_KNOWN
@@ -46,7 +46,7 @@ def _fill_and_confirm(tensor: Tensor, doc: Document) -> bool:
     memo.depth += 1
     try:
         engine.fill(tensor)
-        if not memo.unconfirmed or memo.depth > 1 or not doc.main._outputs:
+        if not memo.presumptions.unconfirmed or memo.depth > 1 or not doc.main._outputs:
             return False
         with collector_paused():
             presumptions.confirm(doc)
@@ -94,7 +94,7 @@ def _given(node: Node) -> tuple[operators.Given, operators.Given]:
     doc = node._graph._doc
     if updates.is_due(doc):
         refresh(doc)
-    while doc.memo.unconfirmed or engine.lacks_input_types(node):
+    while doc.memo.presumptions.unconfirmed or engine.lacks_input_types(node):
         if not sum(_fill_and_confirm(tensor, doc) for tensor in scopes.present(node._inputs)):
             break
     return engine.facts_of(node._inputs)
@@ -141,12 +141,13 @@ def conditions(doc: Document) -> list[Condition]:
     """What the model needs of its sizes in order to run, and what it is likely to."""
     _complete(doc)
     with presuming_freely(doc):
-        return presumptions.conditions(doc)
+        found = (each for _, outcome in presumptions.outcomes(doc) for each in outcome.conditions)
+        return list(dict.fromkeys(found))
 
 
 def lower_bounds(doc: Document) -> LowerBounds:
     """What holds of the sizes while no output is empty."""
-    if doc.memo.bounds is None:
+    if doc.memo.presumptions.bounds is None:
         _complete(doc)
     with presuming_freely(doc):
         return presumptions.lower_bounds(doc)

@@ -106,4 +106,4 @@ def call_of(node: Node, proto: NodeProto, given: Given, outputs: int) -> Call:
         if like
         else scopes.opsets(node._graph).get(scopes.domain_of(node), 0)
     )
-    return Call(given, attrs, outputs, version, node._graph._doc.memo.may_be_zero)
+    return Call(given, attrs, outputs, version, node._graph._doc.memo.presumptions.may_be_zero)

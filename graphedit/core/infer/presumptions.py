@@ -7,57 +7,85 @@ held against the outputs' sizes. Where that fails, types are inferred again with
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from graphedit.core.infer import engine, operators, updates
 from graphedit.core.ir import order, scopes
-from graphedit.symbolic.conditions import Condition, LowerBounds
+from graphedit.core.ir.memo import Presumptions
+from graphedit.symbolic.conditions import LowerBounds
 
 if TYPE_CHECKING:
     from graphedit.core.ir.state import Document
+    from graphedit.node import Node
+    from graphedit.ops.apply import Outcome
 
 
-def conditions(doc: Document) -> list[Condition]:
-    """What the nodes that the outputs depend on need of their inputs' sizes. Bodies may not run."""
+def _outcome(node: Node) -> Outcome:
+    for tensor in scopes.present(node._inputs):
+        engine.fill(tensor)
+    given = engine.facts_of(node._inputs)[0]
+    return operators.infer(node, node._proto, given, node._outputs).outcome
+
+
+def outcomes(doc: Document) -> Iterator[tuple[Node, Outcome]]:
+    """Of the nodes that the outputs depend on. Bodies are left out, as they may never run."""
     needed = scopes.ancestors(port.tensor for port in doc.main._outputs)
-    found: dict[Condition, None] = {}
     for node in order.nodes(doc.main):
         if node._inputs and not node._bodies and not needed.isdisjoint(node._outputs):
-            for tensor in scopes.present(node._inputs):
-                engine.fill(tensor)
-            given = engine.facts_of(node._inputs)[0]
-            outcome = operators.infer(node, node._proto, given, node._outputs).outcome
-            found.update(dict.fromkeys(outcome.conditions))
-    return list(found)
+            yield node, _outcome(node)
 
 
 def lower_bounds(doc: Document) -> LowerBounds:
-    memo = doc.memo
-    if memo.bounds is None:
-        bounds, memo.witnesses = LowerBounds(), {}
+    state = doc.memo.presumptions
+    if state.bounds is None:
+        bounds = LowerBounds()
         for tensor, _ in doc.main._outputs:
             dims = engine.fill(tensor).proved.dims
             if sum(bounds.learn(size) for size in dims or () if size is not None):
-                memo.witnesses[tensor] = dims
-        memo.bounds = bounds
-    return memo.bounds
+                state.witnesses[tensor] = dims
+        state.bounds = bounds
+    return state.bounds
+
+
+def _learn_from_nodes(doc: Document, bounds: LowerBounds) -> Node | None:
+    """A Gather of the first token, say, shows that there is one. Gives a node that cannot run."""
+    certain = []
+    for node, outcome in outcomes(doc):
+        if outcome.cannot_run:
+            return node
+        certain += [condition for condition in outcome.conditions if condition.is_certain]
+    for left, relation, right, _ in certain:
+        bounds.learn(right - left + 1)
+        if relation == "==":
+            bounds.learn(left - right + 1)
+    doc.memo.presumptions.has_asked_nodes = True
+    return None
 
 
 def confirm(doc: Document) -> None:
-    memo = doc.memo
-    while memo.unconfirmed:
-        bounds = lower_bounds(doc)
-        if not all(map(bounds.is_at_least, memo.unconfirmed)):
-            for left, relation, right, is_certain in conditions(doc):
-                if is_certain:
-                    bounds.learn(right - left + 1)
-                if is_certain and relation == "==":
-                    bounds.learn(left - right + 1)
-        failed = [size for size in memo.unconfirmed if not bounds.is_at_least(size)]
-        memo.unconfirmed.clear()
+    """A model that cannot run, as between two edits, refutes nothing until it is mended."""
+    state = doc.memo.presumptions
+    while state.unconfirmed:
+        had_bounds, broken = state.bounds is not None, state.broken_node
+        if broken is None or broken._key < 0 or not _outcome(broken).cannot_run:
+            bounds, broken = lower_bounds(doc), None
+            if not state.has_asked_nodes:
+                broken = _learn_from_nodes(doc, bounds)
+        state.broken_node = broken
+        if broken is not None:
+            if not had_bounds:
+                state.forget_bounds()
+            state.postponed, state.unconfirmed = {*state.postponed, *state.unconfirmed}, []
+            return
+        failed = [size for size in dict.fromkeys(state.unconfirmed) if not bounds.is_at_least(size)]
+        state.unconfirmed.clear()
         if failed:
-            memo.may_be_zero.update(failed)
-            _start_over(doc)
+            state.may_be_zero.update(failed)
+            _drop_outcomes(doc)
+            updates.doubt_onward(doc, [t for size in failed for t in state.made.pop(size, ())])
+            if not had_bounds:  # They may rest on what has just failed.
+                state.forget_bounds()
 
 
 def review(doc: Document, *, inputs_changed: bool) -> None:
@@ -65,24 +93,25 @@ def review(doc: Document, *, inputs_changed: bool) -> None:
 
     An output whose type is forgotten is not inferred for this, or each edit would cost the model.
     """
-    memo = doc.memo
-    if memo.bounds is None and not memo.presumed:
+    state = doc.memo.presumptions
+    if state.bounds is None and not state.made and not state.may_be_zero:
         return
+    state.unconfirmed += state.postponed
+    state.postponed = set()
     holds = all(
         any(scope is doc.main for scope, _ in tensor._exports)
         and (tensor._types is None or tensor._types.proved.dims == dims)
-        for tensor, dims in memo.witnesses.items()
+        for tensor, dims in state.witnesses.items()
     )
-    if inputs_changed or (memo.may_be_zero and not holds):
-        memo.may_be_zero.clear()
-        _start_over(doc)
+    if inputs_changed or (state.may_be_zero and not holds):
+        doc.memo.presumptions = Presumptions()
+        _drop_outcomes(doc)
+        updates.forget_all(doc)
     elif not holds:
-        memo.bounds, memo.witnesses, memo.unconfirmed = None, {}, list(memo.presumed)
+        state.forget_bounds()
 
 
-def _start_over(doc: Document) -> None:
+def _drop_outcomes(doc: Document) -> None:
+    """Those that depend on which sizes may be 0."""
     memo = doc.memo
-    memo.bounds, memo.witnesses, memo.unconfirmed = None, {}, []
-    memo.presumed.clear()
-    memo.outcomes = {k: found for k, found in memo.outcomes.items() if found.is_unconditional}
-    updates.forget_all(doc)
+    memo.outcomes = {key: found for key, found in memo.outcomes.items() if found.is_unconditional}

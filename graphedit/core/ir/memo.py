@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 from graphedit.ops.facts import Fact
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from graphedit.core.infer.operators import Inferred
     from graphedit.graph import Graph
+    from graphedit.node import Node
     from graphedit.ops.facts import Sizes
     from graphedit.symbolic import Size
     from graphedit.symbolic.conditions import LowerBounds
@@ -28,6 +31,33 @@ class Types(NamedTuple):
     given: tuple[object, ...] = ()
 
 
+class Presumptions:
+    """The sizes that rules took to be 1 or more, and what is known to check them by."""
+
+    def __init__(self) -> None:
+        # Each with the tensors whose types rest on it directly.
+        self.made: dict[Size, set[Tensor]] = {}
+        self.may_be_zero: set[Size] = set()
+        # Those that cannot be judged for as long as this node cannot run.
+        self.postponed: set[Size] = set()
+        self.broken_node: Node | None = None
+        self.forget_bounds()
+
+    def forget_bounds(self) -> None:
+        self.unconfirmed = list(self.made)
+        # What holds while no output is empty, and the outputs from which that was learnt.
+        self.bounds: LowerBounds | None = None
+        self.witnesses: dict[Tensor, Sizes | None] = {}
+        # Whether the nodes' conditions are in the bounds too.
+        self.has_asked_nodes = False
+
+    def note(self, sizes: Iterable[Size], tensors: Iterable[Tensor | None]) -> None:
+        for size in sizes:
+            if size not in self.made:
+                self.unconfirmed.append(size)
+            self.made.setdefault(size, set()).update(filter(None, tensors))
+
+
 class Memo:
     def __init__(self) -> None:
         # Models repeat themselves, so a node's outcome is kept by its operator and its inputs.
@@ -36,14 +66,7 @@ class Memo:
         self.revision = self.serials = -1
         # While this is above 0, inference is at work, or has been told to confirm nothing.
         self.depth = 0
-
-        # Sizes that rules took to be 1 or more; those not checked yet; and those that failed.
-        self.presumed: set[Size] = set()
-        self.unconfirmed: list[Size] = []
-        self.may_be_zero: set[Size] = set()
-        # What holds while no output is empty, and the outputs from which that was learnt.
-        self.bounds: LowerBounds | None = None
-        self.witnesses: dict[Tensor, Sizes | None] = {}
+        self.presumptions = Presumptions()
 
         # The model as it was loaded, and its tensors by serial. Made when first needed.
         self.baseline_graph: Graph | None = None
