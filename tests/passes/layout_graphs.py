@@ -1,6 +1,7 @@
 """Random graphs that are full of layout nodes, and of operators that those could cross."""
 
 import numpy as np
+from onnx import helper
 
 import graphedit as ge
 
@@ -146,3 +147,20 @@ def random_graph(seed, steps=18):
         tensors += [made] if isinstance(made, ge.Tensor) else made
     ends = [tensor for tensor in tensors[2:] if not tensor.consumers]
     return maker.graph.set_outputs(*dict.fromkeys([*ends, maker.choice(*tensors[2:])]))
+
+
+def half_in_branches(g):
+    """The same model, with its later nodes in both branches of an If."""
+    model = g.to_model()
+    main, half = model.graph, len(model.graph.node) // 2
+    later, names = main.node[half:], [output.name for output in main.output]
+    later += [helper.make_node("Identity", [name], [f"{name}/in"]) for name in names]
+    results = [helper.make_value_info(f"{info.name}/in", info.type) for info in main.output]
+    body = helper.make_graph(later, "branch", [], results)
+    for output in main.output:
+        output.name += "/out"
+    made = [output.name for output in main.output]
+    del main.node[half:]
+    main.node.append(helper.make_node("If", ["c"], made, then_branch=body, else_branch=body))
+    main.input.append(helper.make_tensor_value_info("c", 9, []))
+    return ge.load(model)

@@ -7,8 +7,8 @@ import graphedit as ge
 from graphedit.passes import cancel_transposes
 from graphedit.passes.layout import regions
 from tests import zoo
-from tests.passes.layout_graphs import LAYOUT_OPS, random_graph
-from tests.support import assert_same, data, floats, graph, ops, sampled
+from tests.passes.layout_graphs import LAYOUT_OPS, half_in_branches, random_graph
+from tests.support import assert_same, data, floats, graph, model, ops, sampled
 
 THERE, BACK = [1, 2, 0], [2, 0, 1]
 
@@ -106,6 +106,13 @@ def test_tensors_of_ones_keep_their_rank(opset, shape, other, steps):
     assert cancelled(g) == 0 and g.outputs[0].shape == shape
 
 
+def test_a_squeeze_stands_for_one_of_a_neighbouring_axis():
+    def fn(op, x):
+        return op.Squeeze(x, [1]), op.Squeeze(op.Relu(x), [0])
+
+    assert cancelled(built(fn, shape=[1, 1, "N"])) == 1
+
+
 def test_only_the_part_of_a_region_that_saves_is_moved():
     def fn(op, x):
         inner = op.Relu(op.Transpose(x, perm=BACK), name="moves")
@@ -192,6 +199,24 @@ def test_an_operator_of_ones_own_is_crossed_with_its_attributes():
     assert count(cancel_transposes(graph(text % "t, w", imports='"layout.test": 1'))) == 2
 
 
+def test_a_tensor_that_an_annotation_names_stays():
+    proto = model(
+        """(float[N,3] x) => (float[N,3] y) { t = Transpose(x) a = Relu(t) b = Transpose(a)
+        c = Transpose(b) d = Transpose(c) y = Neg(d) }"""
+    )
+    proto.graph.quantization_annotation.add(tensor_name="y").quant_parameter_tensor_names.add(
+        key="SCALE_TENSOR", value="b"
+    )
+    g = ge.load(proto)
+    assert cancelled(g) < 4 and g.tensor("b").shape == ("N", 3)
+
+
+def test_one_undo_takes_it_all_back():
+    g = random_graph(15)
+    before = data(g)
+    assert data(cancel_transposes(g)) != before and data(g.undo()) == before
+
+
 def test_a_declared_rank_is_not_relied_on():
     text = """(float[N,3] x) => (float[N,3] y) <float[N,3] u> { u = my.Op(x) t = Transpose(x)
         a = Add(t, u) y = Transpose(a) }"""
@@ -266,7 +291,7 @@ def test_random_graphs(batch):
     before = after = 0
     for seed in range(20 * batch, 20 * batch + 20):
         g = random_graph(seed)
-        g = (g.infer_shapes() if seed % 2 else g).copy()
+        g = (g.infer_shapes() if seed % 2 else g if seed % 4 else half_in_branches(g)).copy()
         had, others = count(g), ops(g)
         left = cancelled(g)
         assert left <= had

@@ -14,7 +14,7 @@ from graphedit.core.ir import constants, reading, scopes
 from graphedit.core.mutate import primitives, wiring
 from graphedit.core.mutate.editing import edit
 from graphedit.core.mutate.site import Site
-from graphedit.passes.layout.changes import Change, change_of
+from graphedit.passes.layout.changes import NO_CHANGE, Change, change_of
 from graphedit.passes.layout.merging import merge_with_producer, remove_if_unused
 
 if TYPE_CHECKING:
@@ -66,7 +66,8 @@ class _Mover:
     def _lead_in(self, tensor: Tensor, change: Change) -> Tensor:
         for reader in tensor.consumers:
             is_outside = reader.graph is self.region.scope and reader not in self.region.crossings
-            if is_outside and change_of(reader) == change:
+            own = change_of(reader) if is_outside else None
+            if own is not None and change.inverse.then(own) == NO_CHANGE:
                 return reader.output
         self.entries.append(change.build(self.region.scope, tensor))
         return self.entries[-1].output

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from onnx import TensorProto
@@ -22,61 +23,66 @@ if TYPE_CHECKING:
     from graphedit.passes.layout.regions import Region
 
 
+@dataclass
+class _Readers:
+    """The nodes of a region that read one tensor."""
+
+    # Those that need its other layout if they move.
+    movers: list[Node] = field(default_factory=list)
+    # Those that need it as it is even then, as a shape or a list of indices.
+    keepers: set[Node] = field(default_factory=set)
+
+
 def worth_moving(region: Region) -> list[Node]:
     """The part of the region whose move leaves the fewest layout nodes, if that saves any."""
-    # By tensor and reader: whether that would read it in the other layout alone, once moved.
-    follows: defaultdict[Tensor, dict[Node, bool]] = defaultdict(dict)
-    movers: defaultdict[Tensor, list[Node]] = defaultdict(list)
+    readers: defaultdict[Tensor, _Readers] = defaultdict(_Readers)
     for node, crossing in region.crossings.items():
         for index, tensor in enumerate(node.inputs):
-            follows[tensor][node] = follows[tensor].get(node, True) and index in crossing.inputs
-            movers[tensor] += [node] * (index in crossing.inputs)
+            if index in crossing.inputs:
+                readers[tensor].movers.append(node)
+            else:
+                readers[tensor].keepers.add(node)
     bill = Bill()
     for tensor in region.changes:
-        followers = {node for node, does in follows[tensor].items() if does}
-        _charge(bill, region, tensor, movers[tensor], followers)
+        _charge(bill, region, tensor, readers[tensor])
     return bill.cheapest(region.crossings)
 
 
-def _charge(
-    bill: Bill, region: Region, tensor: Tensor, movers: list[Node], followers: set[Node]
-) -> None:
-    change, producer, readers = region.changes[tensor], tensor.producer, tensor.consumers
-    is_inside = producer in region.crossings
-    maker = (
-        producer
-        if producer and is_inside and tensor in region.crossings[producer].outputs
-        else STAYS
-    )
-    # A layout node that reads the tensor can as well start from the other layout.
-    exits = {
-        reader: rest
-        for reader in readers
-        if (rest := _from_other_layout(region, reader, change)) is not None
-    }
-    # Any of these that stays needs the tensor as it is.
-    stayers = [
-        reader if reader in followers else STAYS for reader in readers if reader not in exits
-    ]
-    stayers += [STAYS] * (tensor.is_output or reading.is_annotated(tensor))
+def _charge(bill: Bill, region: Region, tensor: Tensor, inside: _Readers) -> None:
+    """For the layout nodes that make this tensor, read it, or would give its other layout."""
+    change, producer = region.changes[tensor], tensor.producer
+    # What is left to do for each layout node that could as well read the other layout.
+    exits: list[Change] = []
+    # Each other reader needs the tensor as it is, if what it is paired with here stays.
+    stayers: dict[Node | None, object] = {}
+    for reader in tensor.consumers:
+        if (rest := _from_other_layout(region, reader, change)) is not None:
+            exits.append(rest)
+        else:
+            is_free = reader in region.crossings and reader not in inside.keepers
+            stayers[reader] = reader if is_free else STAYS
+    if tensor.is_output or reading.is_annotated(tensor):
+        stayers[None] = STAYS
     price = 1 if _can_be_laid_out(region, tensor) else math.inf
 
-    earlier = None if is_inside else change_of(producer)
+    crossing = region.crossings.get(producer) if producer else None
+    earlier = None if crossing else change_of(producer)
     if earlier is not None and (both := earlier.then(change)) is not None:
-        # The layout node that makes it goes, unless it is needed. One from its input takes over.
-        bill.charge(1, [MOVES], stayers + [STAYS] * bool(exits))
-        bill.charge(0 if both == NO_CHANGE else price, movers, [STAYS])
+        # The layout node that makes it goes, unless it is needed. The movers start from its input.
+        bill.charge(1, [MOVES], [STAYS] if exits else stayers.values())
+        bill.charge(0 if both == NO_CHANGE else price, inside.movers, [STAYS])
         return
-    twins = [reader for reader, rest in exits.items() if rest == NO_CHANGE]
-    bill.charge(0 if twins else price, movers, [maker])
-    if maker is not STAYS:
-        bill.charge(price, [maker], stayers)
-        bill.charge(len(twins), [MOVES], [maker])
-    bound = {reader for reader in readers if _is_one_unit(producer, reader)}
-    if bound:
-        bill.charge(math.inf, [node for node in movers if node in bound], [maker])
-        sides = [node if node in followers else STAYS for node in readers if node in bound]
-        bill.charge(math.inf, [maker], sides)
+
+    maker = producer if crossing and tensor in crossing.outputs else STAYS
+    # An exit that gives the other layout is there to be shared, or else cancels.
+    cancelling = exits.count(NO_CHANGE)
+    bill.charge(cancelling, [MOVES], [maker])
+    bill.charge(0 if cancelling else price, inside.movers, [maker])
+    bill.charge(price, [maker], stayers.values())
+
+    fused = {reader for reader in stayers if reader and _is_one_unit(producer, reader)}
+    bill.charge(math.inf, [node for node in inside.movers if node in fused], [maker])
+    bill.charge(math.inf, [maker], [side for node, side in stayers.items() if node in fused])
 
 
 def _from_other_layout(region: Region, reader: Node, change: Change) -> Change | None:

@@ -34,12 +34,12 @@ def cancel_transposes(graph: Graph) -> Graph:
 
 
 def _move_all(graph: Graph) -> bool:
-    """Says whether anything moved."""
-    search = Search()
-    for node in graph.find(LAYOUT_OPS):
+    """Says whether that left fewer layout nodes."""
+    search, nodes = Search(), graph.find(LAYOUT_OPS)
+    for node in nodes:
         if not node.is_removed:
             _move_beside(node, search)
-    return bool(search.settled)
+    return bool(search.settled) and len(graph.find(LAYOUT_OPS)) < len(nodes)
 
 
 def _move_beside(node: Node, search: Search) -> None:
