@@ -14,7 +14,7 @@ from graphedit.ops.call import Call, UnknownError
 from graphedit.ops.facts import FLOATS, INTEGERS, MOST_VALUES, Fact, Sizes, Values
 from graphedit.ops.registry import Operator, Trait
 from graphedit.ops.schemas import Schema
-from graphedit.symbolic import Expr, Size
+from graphedit.symbolic import ContradictionError, Expr, Size
 from graphedit.symbolic.conditions import Condition
 
 T = TypeVar("T")
@@ -55,14 +55,14 @@ def apply(entry: Operator, schema: Schema | None, call: Call) -> Outcome:
     """For an entry that has a shape rule."""
     assert entry.shape is not None
     shapes: Any = None
-    cannot_run = False
+    cannot_run = is_malformed = False
     try:
         shapes = entry.shape(call)
     except UnknownError:
         pass
-    except _MALFORMED:
-        cannot_run = True
-    is_opaque = cannot_run or any(fact.is_opaque for fact in call.inputs if fact is not None)
+    except _MALFORMED as error:
+        is_malformed, cannot_run = True, isinstance(error, ContradictionError | ZeroDivisionError)
+    is_opaque = is_malformed or any(fact.is_opaque for fact in call.inputs if fact is not None)
     shapes = shapes if isinstance(shapes, list) else [shapes] * call.outputs
     outputs = []
     for index, elem in enumerate(_elems(entry, schema, call)):

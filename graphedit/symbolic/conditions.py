@@ -66,6 +66,13 @@ class LowerBounds:
                 self.learn(part, bound)
         return True
 
+    def learn_from(self, conditions: Iterable[Condition]) -> None:
+        for left, relation, right, is_certain in conditions:
+            if is_certain:
+                self.learn(right - left + 1)
+            if is_certain and relation == "==":
+                self.learn(left - right + 1)
+
     def is_at_least(self, size: Size, least: int = 1) -> bool:
         if least <= 1 and size in self._positive:
             return True

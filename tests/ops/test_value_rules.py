@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import graphedit as ge
-from tests.sizes import evaluate
+from tests.sizes import evaluate, wrong_sizes
 from tests.support import run
 
 EFFORT = int(os.environ.get("GRAPHEDIT_EFFORT", "1"))
@@ -118,13 +118,14 @@ class Program:
         )()
 
 
+def feeds_at(a, b):
+    return {"x": np.ones((a, b), np.float32), "y": np.ones((b, 6), np.float32)}
+
+
 def outputs_at(g, a, b):
-    with suppress(
-        onnxruntime.capi.onnxruntime_pybind11_state.Fail,
-        onnxruntime.capi.onnxruntime_pybind11_state.RuntimeException,
-        onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument,
-    ):
-        return run(g, {"x": np.ones((a, b), np.float32), "y": np.ones((b, 6), np.float32)})
+    errors = onnxruntime.capi.onnxruntime_pybind11_state
+    with suppress(errors.Fail, errors.RuntimeException, errors.InvalidArgument):
+        return run(g, feeds_at(a, b))
     return None
 
 
@@ -158,3 +159,20 @@ def test_computed_sizes_agree_with_a_run(batch):
                     )
                     folded += None not in shape
     assert stated > 0.6 * total and folded > 100
+
+
+@pytest.mark.parametrize("batch", range(2 * EFFORT))
+def test_sizes_hold_for_an_empty_input_if_no_output_is_empty(batch):
+    """A Reshape to a size that is 0 must not vouch for itself through the outputs."""
+    with_empty_input = 0
+    for seed in range(batch * 60, (batch + 1) * 60):
+        program = Program(seed)
+        g, op, pick = program.g, program.op, program.pick
+        target = op.Concat(program.size(), pick([-1], program.size()), axis=0)
+        result = op.Reshape(pick(*program.data), target)
+        g.set_outputs(pick(result, op.ReduceSum(result, [pick(0, 1)]), op.Shape(result))).cleanup()
+        for a, b in [(0, 2), (3, 0), (0, 0), (0, 1), (1, 0), (1, 1), (6, 1)]:
+            if (results := outputs_at(g, a, b)) is not None and results[0].size:
+                assert wrong_sizes(g, feeds_at(a, b)) == [], seed
+                with_empty_input += not a * b
+    assert with_empty_input > 20

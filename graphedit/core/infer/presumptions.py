@@ -1,24 +1,34 @@
 """Checking the sizes that rules took to be 1 or more.
 
 A shape is promised for runs in which no output is empty. That rules out a batch of 0, and not an
-empty cache. A rule cannot tell which of the two it faces, so it presumes, and the presumption is
-held against the outputs' sizes. Where that fails, types are inferred again without it.
+empty cache. A rule cannot tell which of the two it faces, so it presumes, and the whole model is
+asked afterwards. Where a presumption is not proved, what rests on it is inferred again without it.
+
+The outputs' sizes are no proof, as they may rest on the very presumption. They only tell which
+symbols are worth a try. The proof is to infer the model with that symbol at 0.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from graphedit.core.infer import engine, operators, updates
+from graphedit.core.infer.walk import Walk
 from graphedit.core.ir import order, scopes
 from graphedit.core.ir.memo import Presumptions
+from graphedit.ops import facts
+from graphedit.symbolic import Expr, Size, substitute
 from graphedit.symbolic.conditions import LowerBounds
+from graphedit.symbolic.expression import Atom, of_atom
 
 if TYPE_CHECKING:
     from graphedit.core.ir.state import Document
     from graphedit.node import Node
     from graphedit.ops.apply import Outcome
+
+# Each symbol that is tried costs up to one inference of the model.
+_MOST_TRIED = 8
 
 
 def _outcome(node: Node) -> Outcome:
@@ -28,11 +38,15 @@ def _outcome(node: Node) -> Outcome:
     return operators.infer(node, node._proto, given, node._outputs).outcome
 
 
+def _needed_nodes(doc: Document) -> list[Node]:
+    needed = scopes.ancestors(port.tensor for port in doc.main._outputs)
+    return [node for node in order.nodes(doc.main) if not needed.isdisjoint(node._outputs)]
+
+
 def outcomes(doc: Document) -> Iterator[tuple[Node, Outcome]]:
     """Of the nodes that the outputs depend on. Bodies are left out, as they may never run."""
-    needed = scopes.ancestors(port.tensor for port in doc.main._outputs)
-    for node in order.nodes(doc.main):
-        if node._inputs and not node._bodies and not needed.isdisjoint(node._outputs):
+    for node in _needed_nodes(doc):
+        if node._inputs and not node._bodies:
             yield node, _outcome(node)
 
 
@@ -48,44 +62,95 @@ def lower_bounds(doc: Document) -> LowerBounds:
     return state.bounds
 
 
-def _learn_from_nodes(doc: Document, bounds: LowerBounds) -> Node | None:
-    """A Gather of the first token, say, shows that there is one. Gives a node that cannot run."""
-    certain = []
-    for node, outcome in outcomes(doc):
-        if outcome.cannot_run:
-            return node
-        certain += [condition for condition in outcome.conditions if condition.is_certain]
-    for left, relation, right, _ in certain:
-        bounds.learn(right - left + 1)
-        if relation == "==":
-            bounds.learn(left - right + 1)
-    doc.memo.presumptions.has_asked_nodes = True
-    return None
+class _Unproved:
+    """As a container, the sizes that are not proved to be 1 or more."""
+
+    def __init__(self, proved: LowerBounds) -> None:
+        self.proved = proved
+
+    def __contains__(self, size: Any) -> bool:
+        return not self.proved.is_at_least(size)
+
+
+def _cannot_be_zero(doc: Document, leaf: Atom, nodes: list[Node], proved: LowerBounds) -> bool:
+    """Whether, with this size at 0, a node cannot run or an output is empty."""
+    memo, state = doc.memo, doc.memo.presumptions
+    kept = memo.outcomes, state.may_be_zero
+    walk = Walk({}, operators.infer)
+    try:
+        for tensor, _ in doc.main._inputs:
+            fact = engine.fill(tensor).proved
+            at_zero = facts.map_dims(fact, lambda size: size and substitute(size, {leaf: 0}))
+            walk.known[tensor] = at_zero._replace(values=fact.values)
+        memo.outcomes, state.may_be_zero = {}, cast("set[Size]", _Unproved(proved))
+        for node in nodes:
+            walk.visit(node)
+            if walk.cannot_run:
+                return True
+    except ArithmeticError:
+        return False
+    finally:
+        memo.outcomes, state.may_be_zero = kept
+    for tensor, _ in doc.main._outputs:
+        if 0 in ((walk.fact(tensor) or facts.UNKNOWN).dims or ()):
+            state.witnesses[tensor] = None
+            return True
+    return any(c.is_certain and c.fails_at({}) for c in walk.conditions)
+
+
+def _prove(doc: Document) -> LowerBounds | None:
+    """None if a node cannot run at any sizes."""
+    state, found = doc.memo.presumptions, list(outcomes(doc))
+    state.broken_node = next((node for node, outcome in found if outcome.cannot_run), None)
+    if state.broken_node is not None:
+        return None
+    proved, hoped = LowerBounds(), LowerBounds()
+    bearing = [outcome for _, outcome in found if outcome.conditions or outcome.presumed]
+    presumes_in_bodies = any(t._graph._outer for ts in state.made.values() for t in ts)
+
+    def learn_in_order() -> None:
+        """What a node needs is certain if all that was presumed up to there is proved."""
+        for outcome in () if presumes_in_bodies else bearing:
+            if not all(map(proved.is_at_least, outcome.presumed)):
+                return
+            proved.learn_from(outcome.conditions)
+
+    hoped.learn_from(dict.fromkeys(c for outcome in bearing for c in outcome.conditions))
+    learn_in_order()
+    fed = (s for t, _ in doc.main._inputs for s in engine.fill(t).proved.dims or ())
+    leaves = dict.fromkeys(leaf for size in fed if isinstance(size, Expr) for leaf in size.leaves)
+    sources = hoped, lower_bounds(doc)
+    open_ones = [a for a in leaves if any(bounds.is_at_least(of_atom(a)) for bounds in sources)]
+    open_ones, nodes = open_ones[:_MOST_TRIED], _needed_nodes(doc)
+    while open_ones := [leaf for leaf in open_ones if not proved.is_at_least(of_atom(leaf))]:
+        progress = False
+        for leaf in open_ones:
+            if _cannot_be_zero(doc, leaf, nodes, proved):
+                progress |= proved.learn(of_atom(leaf))
+        if not progress:
+            break
+        learn_in_order()
+    return proved
 
 
 def confirm(doc: Document) -> None:
     """A model that cannot run, as between two edits, refutes nothing until it is mended."""
     state = doc.memo.presumptions
     while state.unconfirmed:
-        had_bounds, broken = state.bounds is not None, state.broken_node
-        if broken is None or broken._key < 0 or not _outcome(broken).cannot_run:
-            bounds, broken = lower_bounds(doc), None
-            if not state.has_asked_nodes:
-                broken = _learn_from_nodes(doc, bounds)
-        state.broken_node = broken
-        if broken is not None:
-            if not had_bounds:
-                state.forget_bounds()
+        broken = state.broken_node
+        is_broken = broken is not None and broken._key >= 0 and _outcome(broken).cannot_run
+        if state.proved is None and not is_broken:
+            state.proved = _prove(doc)
+        if state.proved is None:
             state.postponed, state.unconfirmed = {*state.postponed, *state.unconfirmed}, []
             return
-        failed = [size for size in dict.fromkeys(state.unconfirmed) if not bounds.is_at_least(size)]
+        failed = [s for s in dict.fromkeys(state.unconfirmed) if not state.proved.is_at_least(s)]
         state.unconfirmed.clear()
         if failed:
             state.may_be_zero.update(failed)
             _drop_outcomes(doc)
             updates.doubt_onward(doc, [t for size in failed for t in state.made.pop(size, ())])
-            if not had_bounds:  # They may rest on what has just failed.
-                state.forget_bounds()
+            state.bounds, state.witnesses = None, dict.fromkeys(state.witnesses)
 
 
 def review(doc: Document, *, inputs_changed: bool) -> None:
@@ -100,7 +165,7 @@ def review(doc: Document, *, inputs_changed: bool) -> None:
     state.postponed = set()
     holds = all(
         any(scope is doc.main for scope, _ in tensor._exports)
-        and (tensor._types is None or tensor._types.proved.dims == dims)
+        and (dims is None or tensor._types is None or tensor._types.proved.dims == dims)
         for tensor, dims in state.witnesses.items()
     )
     if inputs_changed or (state.may_be_zero and not holds):

@@ -45,11 +45,11 @@ class Presumptions:
 
     def forget_bounds(self) -> None:
         self.unconfirmed = list(self.made)
-        # What holds while no output is empty, and the outputs from which that was learnt.
+        # What holds while no output is empty: as proved without any presumption, and as the
+        # outputs' sizes have it. The witnesses are the outputs that tell, with their sizes.
+        self.proved: LowerBounds | None = None
         self.bounds: LowerBounds | None = None
         self.witnesses: dict[Tensor, Sizes | None] = {}
-        # Whether the nodes' conditions are in the bounds too.
-        self.has_asked_nodes = False
 
     def note(self, sizes: Iterable[Size], tensors: Iterable[Tensor | None]) -> None:
         for size in sizes:
