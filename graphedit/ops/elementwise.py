@@ -171,6 +171,12 @@ def _product_extent(call: Call) -> tuple[Size, Size]:
     return a * c, b * d
 
 
+def _fitted_axes(call: Call) -> axes.Axes:
+    if "axis" in call.attrs:
+        raise UnknownError
+    return axes.aligned(call)
+
+
 _ACTIVATION, _ARITHMETIC, _COMMUTES = Kind.ACTIVATION, Kind.ARITHMETIC, Trait.COMMUTATIVE
 
 register(
@@ -221,9 +227,8 @@ register(
 register("BitCast", unary(Kind.CONVERSION, elems=lambda call: call.attrs["to"]))
 
 # Before opset 7, the second input was fitted to the first by attributes.
-register(
-    "Add And Div Equal Greater Less Mul Or Pow Sub Xor", Operator(_ARITHMETIC, shape=same_shape)
-)
+_FITTED = Operator(_ARITHMETIC, shape=same_shape, axes=_fitted_axes)
+register("Add And Div Equal Greater Less Mul Or Pow Sub Xor", _FITTED)
 register("PRelu", Operator(_ACTIVATION, shape=same_shape))
 
 register("Add", broadcasting(operator.add, _COMMUTES, extent=_sum_extent), since=7)

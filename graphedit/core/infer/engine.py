@@ -84,7 +84,7 @@ def _infer_any(tensor: Tensor) -> None:
 
 
 def _infer_constant(tensor: Tensor, weight: Weight) -> None:
-    tensor._types = concluded(tensor, _of_constant(weight))
+    tensor._types = concluded(tensor, of_constant(weight))
 
 
 def _infer_outputs(tensor: Tensor, recipe: Recipe, former: Former) -> None:
@@ -158,7 +158,7 @@ def before_declarations(tensor: Tensor) -> list[tuple[Tensor, Types]]:
         )
         return [(t, types) for t, types in zip(node._outputs, found, strict=False) if t is not None]
     if tensor._weight is not None and not constants.is_overridable(tensor):
-        return [(tensor, _of_constant(tensor._weight))]
+        return [(tensor, of_constant(tensor._weight))]
     if tensor._input is None or scopes.is_function(tensor._graph):
         return [(tensor, NOTHING_KNOWN)]
     if tensor._graph._outer is None:
@@ -171,7 +171,7 @@ def before_declarations(tensor: Tensor) -> list[tuple[Tensor, Types]]:
     return [(tensor, _joined(tensor, sure, inferred, believed[index : index + 1]))]
 
 
-def _of_constant(weight: Weight) -> Types:
+def of_constant(weight: Weight) -> Types:
     fact = facts.from_constant(weight.proto)
     return Types(fact, fact, fact)
 

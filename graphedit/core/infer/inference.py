@@ -33,11 +33,33 @@ if TYPE_CHECKING:
 def types(tensor: Tensor) -> Types:
     doc = tensor._graph._doc
     if updates.is_due(doc):
+        if (found := _from_constants_alone(tensor)) is not None:
+            return found
         refresh(doc)
     while tensor._types is None or doc.memo.presumptions.unconfirmed:
         if not _fill_and_confirm(tensor, doc):
             break
     return tensor._types or engine.NOTHING_KNOWN
+
+
+def _from_constants_alone(tensor: Tensor, *, may_compute: bool = True) -> Types | None:
+    """No edit elsewhere bears on such a tensor, so a pass that reads only those updates nothing."""
+    node = tensor._producer
+    if tensor._input or tensor._info or tensor._exports:
+        return None
+    if node is None:
+        return tensor._weight and engine.of_constant(tensor._weight)
+    is_plain = not node._bodies and constants.entry_of(node).is_built_in
+    if not is_plain or (node._inputs and not may_compute) or updates.outdates_all(node._graph._doc):
+        return None
+    given: list[facts.Fact | None] = []
+    for source in node._inputs:
+        known = source and _from_constants_alone(source, may_compute=False)
+        if source and not known:
+            return None
+        given.append(known.proved if known else None)
+    found = operators.infer(node, node._proto, tuple(given), node._outputs).types
+    return found[node._outputs.index(tensor)] if found else None
 
 
 def _fill_and_confirm(tensor: Tensor, doc: Document) -> bool:
@@ -124,12 +146,19 @@ def objection(node: Node) -> str:
     return onnx_inference.objection(node, given)
 
 
-def axes(node: Node) -> Axes | None:
-    """How the node's axes relate, if its operator has a rule and what that needs is proved."""
+def axes(node: Node, given: operators.Given | None = None) -> Axes | None:
+    """How the node's axes relate, if its operator has a rule and what that needs is proved.
+
+    With `given`, for inputs of those facts instead.
+    """
     rule = constants.entry_of(node).axes
     if rule is None or any(attribute.ref_attr_name for attribute in node._proto.attribute):
         return None
-    return attempt(rule, operators.call_of(node, node._proto, _given(node)[0], len(node._outputs)))
+    given = _given(node)[0] if given is None else given
+    alike = operators.infer(node, node._proto, given, node._outputs)
+    if alike.axes is None:
+        alike.axes = attempt(rule, operators.call_of(node, node._proto, given, len(node._outputs)))
+    return alike.axes
 
 
 def _complete(doc: Document) -> None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from onnx import NodeProto
 
     from graphedit.node import Node
+    from graphedit.ops.axes import Axes
 
 Given = tuple[Fact | None, ...]
 _MOST_REMEMBERED = 50_000
@@ -29,10 +30,11 @@ _MOST_REMEMBERED = 50_000
 class Inferred:
     """All that follows from one operator, its settings and its inputs' facts."""
 
-    __slots__ = ("is_unconditional", "outcome", "passes_check", "types")
+    __slots__ = ("axes", "is_unconditional", "outcome", "passes_check", "types")
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome, self.passes_check = outcome, False
+        self.axes: Axes | None = None
         # Whether it holds whichever sizes may be 0.
         self.is_unconditional = not outcome.presumed and not outcome.was_cautious
         # The outputs' types as they stand, unless a size still needs a label of its tensor's own.

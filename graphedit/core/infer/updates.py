@@ -27,11 +27,11 @@ _MOST_FOLLOWED = 64
 
 
 def is_due(doc: Document) -> bool:
-    return (
-        bool(doc.changes.pending)
-        or doc.changes.outdates_all
-        or doc.memo.revision != registry.revision
-    )
+    return bool(doc.changes.pending) or outdates_all(doc)
+
+
+def outdates_all(doc: Document) -> bool:
+    return doc.changes.outdates_all or doc.memo.revision != registry.revision
 
 
 def update(doc: Document) -> None:

@@ -141,10 +141,10 @@ def schema_of(node: Node) -> schemas.Schema | None:
 
 def entry_of(node: Node) -> ops.Operator:
     """What the registry has on the node's operator. A local function has an empty entry."""
-    if scopes.callee(node) is not None:
-        return ops.registry.UNKNOWN_OPERATOR
-    domain = scopes.domain_of(node)
-    return ops.lookup(node._op_type, scopes.opsets(node._graph).get(domain), domain)
+    scope, domain = node._graph, scopes.domain_of(node)
+    entry = ops.lookup(node._op_type, scopes.opsets(scope).get(domain), domain)
+    is_call = scope._doc.functions and scopes.callee(node) is not None
+    return ops.registry.UNKNOWN_OPERATOR if is_call else entry
 
 
 def attribute(node: Node, name: str, default: Any = None) -> Any:
@@ -181,6 +181,8 @@ def is_random(node: Node) -> bool:
         switches = () if entry.random_input is None else node._inputs[entry.random_input :][:1]
         if any(t and (not is_constant(t) or value(t).any()) for t in switches):
             return True
+        if not node._bodies and entry is not ops.registry.UNKNOWN_OPERATOR:
+            continue
         inner = [*scopes.bodies(node), *filter(None, [scopes.callee(node)])]
         found = [n for scope in inner for n in scopes.ring(scope) if n not in seen]
         seen.update(found)

@@ -5,11 +5,13 @@ Nothing here raises on a removed handle. The protos are the stored ones: never c
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Collection
+from functools import wraps
+from typing import TYPE_CHECKING, TypeVar
 
 from graphedit.core.ir import scopes
 from graphedit.core.ir.state import NodeState
+from graphedit.ops import registry
 
 if TYPE_CHECKING:
     from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from graphedit.storage.skeleton import Skeleton
     from graphedit.tensor import Tensor
 
+T = TypeVar("T")
+
 
 def require_open(scope: Graph) -> None:
     scope._doc.require_open()
@@ -27,6 +31,24 @@ def require_open(scope: Graph) -> None:
 
 def document(scope: Graph) -> Document:
     return scope._doc
+
+
+def until_next_edit(question: Callable[[Node], T]) -> Callable[[Node], T]:
+    """Decorates a function of a node, so that it is asked once for each state of the model."""
+
+    @wraps(question)
+    def remembering(node: Node) -> T:
+        doc = node._graph._doc
+        state = doc.journal.version, registry.revision
+        cached = doc.main._cache.get(question.__qualname__)
+        if cached is None or cached[0] != state:
+            cached = doc.main._cache[question.__qualname__] = state, {}
+        answers: dict[Node, T] = cached[1]
+        if node not in answers:
+            answers[node] = question(node)
+        return answers[node]
+
+    return remembering
 
 
 def main_graph(scope: Graph) -> Graph:

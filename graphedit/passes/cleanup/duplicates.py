@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from graphedit.core.ir import reading
 from graphedit.core.ir.constants import entry_of
 from graphedit.ops import Trait
 
@@ -27,9 +28,10 @@ def merge_duplicate_nodes(graph: Graph) -> Graph:
         keeps_a_name = node.op_type == "Identity" and node.output.is_output
         if not is_known or keeps_a_name or not node.inputs or node.subgraphs or node.is_random:
             return
-        proto = node.to_proto()
+        proto = reading.node_proto(node)
+        proto = node.to_proto() if proto.attribute else proto  # That has the bytes of large ones.
         settings = frozenset(attribute.SerializeToString() for attribute in proto.attribute)
-        commutes = entry_of(node).has(Trait.COMMUTATIVE)
+        commutes = len(node.inputs) > 1 and entry_of(node).has(Trait.COMMUTATIVE)
         inputs = frozenset(Counter(node.inputs).items()) if commutes else node.inputs
         made = tuple(output is None for output in node.outputs)
         key = node.graph, node.domain, node.op_type, proto.overload, settings, inputs, made

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container
+from functools import lru_cache
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -57,17 +58,22 @@ class Change(NamedTuple):
 
     def then(self, later: Change) -> Change | None:
         """Both as one, if one node can do that."""
-        ranks = [len(change.axes) for change in (self, later) if change.is_transpose]
-        both = self.axes + later.axes
-        middle = labels(ranks[0] if ranks else max(both, default=0) + len(both))
-        first, last = self.inverse.applied_to(middle), later.applied_to(middle)
-        return None if first is None or last is None else between(first, last)
+        return _composed(self, later)
 
     def build(self, scope: Graph, tensor: Tensor) -> Node:
         return build.make(scope, self.op_type, [tensor], self.attrs)
 
 
 NO_CHANGE = Change("Identity", ())
+
+
+@lru_cache(maxsize=1024)
+def _composed(earlier: Change, later: Change) -> Change | None:
+    ranks = [len(change.axes) for change in (earlier, later) if change.is_transpose]
+    both = earlier.axes + later.axes
+    middle = labels(ranks[0] if ranks else max(both, default=0) + len(both))
+    first, last = earlier.inverse.applied_to(middle), later.applied_to(middle)
+    return None if first is None or last is None else between(first, last)
 
 
 def between(old: Labels, new: Labels, ones: Container[int] = ()) -> Change | None:
@@ -94,7 +100,12 @@ def between(old: Labels, new: Labels, ones: Container[int] = ()) -> Change | Non
 
 def change_of(node: Node | None) -> Change | None:
     """What the node does, if it is a layout node that may be merged away."""
-    if node is None or node.op_type not in LAYOUT_OPS or node.domain or build.violation(node):
+    return None if node is None or node.op_type not in LAYOUT_OPS else _stated_change(node)
+
+
+@reading.until_next_edit
+def _stated_change(node: Node) -> Change | None:
+    if node.domain or build.violation(node):
         return None
     if node.function or node.outputs[0] is None or reading.is_annotated(node.output):
         return None

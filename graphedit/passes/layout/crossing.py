@@ -71,6 +71,7 @@ def cross(node: Node, tensor: Tensor, change: Change) -> Crossing | None:
     return crossing
 
 
+@reading.until_next_edit
 def _axes_of(node: Node) -> Axes | None:
     entry = constants.entry_of(node)
     if entry.axes is None or node.is_random or build.violation(node):

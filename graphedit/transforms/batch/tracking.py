@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from graphedit.core.infer import inference, operators
+from graphedit.core.infer import inference
 from graphedit.core.ir import constants, order, reading, scopes
 from graphedit.core.mutate import build, declaring
 from graphedit.core.mutate.resizing import in_order
 from graphedit.ops import Trait
-from graphedit.ops.apply import attempt
 from graphedit.ops.facts import Fact, Sizes
 from graphedit.symbolic import Expr, Size, symbol
 from graphedit.verify.batches import refusal
@@ -74,11 +73,9 @@ class Batch:
 
     def note_axes(self, node: Node) -> None:
         """Before the node is mended. Declared sizes count too, since a run checks the outcome."""
-        if (rule := constants.entry_of(node).axes) is not None:
-            given = tuple(tensor and self.before.get(tensor) for tensor in node.inputs)
-            call = operators.call_of(node, reading.node_proto(node), given, len(node.outputs))
-            if (found := attempt(rule, call)) is not None:
-                self.axes[node] = found
+        given = tuple(tensor and self.before.get(tensor) for tensor in node.inputs)
+        if (found := inference.axes(node, given)) is not None:
+            self.axes[node] = found
 
     def labels(self, node: Node) -> dict[Tensor, int]:
         """For each input that has the batch, the label of that axis in the node's axes rule."""
