@@ -42,7 +42,16 @@ def _reshaped(call: Call) -> Sizes:
     known = None if source is None else call.shape()
     dims = [_target_size(call, known, target, axis) for axis in range(len(target))]
     gaps = [axis for axis, size in enumerate(dims) if size is None]
-    if known is None or len(gaps) > 1:
+    if known is None:
+        return tuple(dims)
+    stated = [size for size in target if size is not None and size not in (0, -1)]
+    if gaps and len(stated) == len(target):
+        call.expect_equal(product_of(known), product_of(stated))
+    if len(gaps) > 1:
+        for axis in gaps:
+            dims[axis] = _copying_if_zero(target[axis], known[axis : axis + 1])
+        gaps = [axis for axis in gaps if dims[axis] is None]
+    if len(gaps) > 1:
         return tuple(dims)
     count, rest = product_of(known), product_of(size for size in dims if size is not None)
     if not gaps:
@@ -87,6 +96,13 @@ def _target_size(
     # The input is empty then, so with a copied size the node runs only if another entry is 0.
     are_positive = all(other is not None and call.presume_positive(other) for other in others)
     return size if are_positive else None
+
+
+def _copying_if_zero(size: Size | None, copied: Dims) -> Size | None:
+    """An entry of the target, spelt so that it holds at 0 too."""
+    if size is None or not copied or not at_most(0, size):
+        return None
+    return size + copied[0] * (1 - minimum(size, 1))
 
 
 def _is_zero_with(size: Size, factor: Size) -> bool:

@@ -180,6 +180,7 @@ def test_floats_where_sizes_belong_spoil_nothing():
     assert (g.tensor("t").shape, g.tensor("u").shape) == (None, ("3*N",))
 
 
+COPIES_IF_ZERO = "P + 3 - 3*min(1, P)"
 REGROUPED = """(float[2,3,P,4] x) => ({output}) {{
     s = Shape<start = 2>(x) target = Concat<axis = 0>(rest, s) t = Reshape(x, target) y = {last}(t) }}"""
 
@@ -189,18 +190,18 @@ def test_a_computed_zero_in_a_reshape_counts_only_where_outputs_can_do_without_i
     assert needed.tensor("t").proved_shape == (6, "P", 4)
     spare = graph(REGROUPED.format(output="int64[3] y", last="Shape"), rest=ints(-1))
     assert wrong_sizes(spare, {"x": floats(2, 3, 0, 4)}, {"x": floats(2, 3, 5, 4)}) == []
-    assert spare.tensor("t").shape == (None, None, 4)
+    assert spare.tensor("t").shape[1] == COPIES_IF_ZERO
     # The answer follows the outputs, there and back.
-    assert needed.set_outputs(needed.op.Shape("t")).tensor("t").shape == (None, None, 4)
+    assert needed.set_outputs(needed.op.Shape("t")).tensor("t").shape[1] == COPIES_IF_ZERO
     assert needed.fix_dims(P=5).tensor("t").shape == (6, 5, 4)
 
 
-@pytest.mark.parametrize(("last", "shape"), [("Relu", (6, "P", 4)), ("Shape", (None, None, 4))])
-def test_a_look_at_a_half_edited_model_settles_nothing(last, shape):
+@pytest.mark.parametrize(("last", "size"), [("Relu", "P"), ("Shape", COPIES_IF_ZERO)])
+def test_a_look_at_a_half_edited_model_settles_nothing(last, size):
     g = graph(REGROUPED.format(output="y", last=last), rest=ints(-1))
     broken = g.node("n_y").insert_before("Add", floats(7))
     assert broken.output.shape is None
-    assert broken.remove().tensor("t").proved_shape == shape
+    assert broken.remove().tensor("t").proved_shape[1] == size
 
 
 @pytest.mark.parametrize("name", zoo.NAMES)

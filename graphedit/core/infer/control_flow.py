@@ -105,7 +105,7 @@ def _branch_outputs(node: Node, given: Given, returned: list[list[Fact]]) -> tup
 
 def _loop_outputs(node: Node, given: Given, results: list[Fact]) -> tuple[Fact, ...]:
     starts = zip(given[2:], results[1:], strict=False)
-    carried = [facts.common(start or UNKNOWN, end) for start, end in starts]
+    carried = [facts.common(end, start or UNKNOWN) for start, end in starts]
     turns = ((given[0].values if given and given[0] else None) or (None,))[0]
     if turns is not None and at_most(1, turns) and not any(given[1:2]):
         # onnxruntime heeds the body's condition even where the Loop has none.
