@@ -15,6 +15,8 @@ from tests import real_models
 from tests.support import floats, run
 
 RUNS = 3
+# For the jobs of under a second, which one slow spell of the machine can double.
+MORE_RUNS = 11
 PROBES = "benchmarks.probes"
 
 

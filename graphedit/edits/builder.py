@@ -106,6 +106,11 @@ def _operator(schema: schemas.Schema) -> Callable[..., Any]:
     op_type = schema.name
 
     def operator(builder: Builder, /, *inputs: Operand, **attrs: Any) -> Any:
+        scope = builder._graph
+        # Inside an edit, a plain node is one primitive, which needs no savepoint of its own.
+        is_inside = not attrs and scope._doc.editing and scope._doc.focus is scope and scope._alive
+        if is_inside and (node := build.make_plain(scope, op_type, inputs)):
+            return node._outputs[0]
         return builder.__call__(op_type, *inputs, **attrs)
 
     operator.__name__ = operator.__qualname__ = op_type

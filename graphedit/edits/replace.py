@@ -108,6 +108,9 @@ class Replacement(Site):
         """Have `results` stand for `olds`, and remove what that leaves unused of the match."""
         fresh = primitives.nodes_added_since(self._doc, self._mark)
         successor = self._fresh_maker(results)
+        if successor is not None and self._splice(olds, successor, fresh):
+            wiring.drop_if_dead(fresh.union(matched).difference((successor, self.node)))
+            return
         old_names = self._substitute(olds, results, fresh)
         spare = {*matched, *fresh}
         for old in olds:  # Rewriting dead code does not remove it.
@@ -115,6 +118,23 @@ class Replacement(Site):
                 spare.discard(maker)
         wiring.drop_if_dead(spare)
         self._pass_on_names(successor, old_names, False)
+
+    def _splice(self, olds: Sequence[Tensor], successor: Node, fresh: set[Node]) -> bool:
+        """The usual rewrite of a rule, in one step: one fresh output for the node's only one."""
+        node, scope = self.node, self.node._graph
+        if len(olds) != 1 or len(node._outputs) != 1 or len(successor._outputs) != 1:
+            return False
+        old, new = olds[0], successor._outputs[0]
+        if new is None or new._uses or new._exports or old is not node._outputs[0]:
+            return False
+        is_ready = successor._graph is scope and successor._key < node._key and not scope._tangled
+        has_more = node._bodies or node._proto.doc_string or node._proto.metadata_props
+        if not is_ready or has_more or not fresh.isdisjoint(old._uses) or _may_hide_types(scope):
+            return False
+        if successor._name not in self.generated or node._name in scope._names.nodes.others:
+            return False
+        primitives.splice(node, successor, node._name or successor._name)
+        return True
 
     def _fresh_maker(self, results: Tensors) -> Node | None:
         first = results[0] if results else None
@@ -187,11 +207,15 @@ def _inherit(new: Node, old: Node) -> None:
         primitives.set_attributes(new, proto, new._bodies)
 
 
+def _may_hide_types(scope: Graph) -> bool:
+    return not scopes.opsets(scope).keys() <= _OFFICIAL_DOMAINS
+
+
 def _hidden_types(
     scope: Graph, olds: Tensors, results: Tensors, fresh: set[Node], noted: dict[Tensor, _Type]
 ) -> dict[Tensor, _Type]:
     """By old tensor, the type to declare for its result, where inference would know less."""
-    if scopes.opsets(scope).keys() <= _OFFICIAL_DOMAINS:
+    if not _may_hide_types(scope):
         return {}
     if all(map(is_standard, _new_nodes(results, fresh))):
         return {}

@@ -52,6 +52,7 @@ _HEADINGS = [">#", "step", "added", "removed", ">changed"]
 
 
 def _step(label: str, records: list[Record], parts: Iterable[Step] = ()) -> Step:
+    records = [part for record in records for part in primitives.spelt_out(record)]
     balance: dict[NodeState, int] = {}
     for setter, subject, _, new in records:
         if isinstance(subject, NodeState):

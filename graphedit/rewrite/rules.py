@@ -14,7 +14,6 @@ from graphedit.core.mutate import build, wiring
 from graphedit.core.mutate.editing import edit, trial, unless_unused
 from graphedit.display import words
 from graphedit.display.card import brief, count
-from graphedit.edits.builder import Builder
 from graphedit.edits.replace import Replacement
 from graphedit.errors import EditError, listing
 from graphedit.rewrite.match import Match
@@ -162,7 +161,7 @@ class Rule:
         if not any(map(scopes.is_used, olds)):
             require(wiring.is_dead(root), "nothing uses the matched output")
         with Replacement(root) as replacement:
-            returned = self._replacement(Builder(root.graph), **self._arguments(match))
+            returned = self._replacement(root.graph.op, **self._arguments(match))
             results = self._results(returned, olds)
             if not replacement.has_edited:
                 require(not all(map(_is_no_change, olds, results)), "it would change nothing")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from graphedit.core.infer import assumptions, beliefs, control_flow, operators, user_rules
 from graphedit.core.infer.labels import labelled
@@ -97,12 +97,18 @@ def _infer_outputs(tensor: Tensor, recipe: Recipe, former: Former) -> None:
 def _run_up_from(tensor: Tensor | None, former: Former) -> list[Recipe]:
     """The nodes before the tensor, last first, that have one input, one output and no settings."""
     run: list[Recipe] = []
-    while tensor is not None and tensor._types is None and len(run) < _LONGEST_RUN:
-        node = tensor._producer
-        source = former.get(tensor, node and (node, node._proto, node._inputs, node._outputs))
-        if source.__class__ is not tuple:
+    for _ in range(_LONGEST_RUN):
+        if tensor is None or tensor._types is not None:
             break
-        _, proto, inputs, outputs = recipe = cast("Recipe", source)
+        recipe: Any
+        if tensor in former:
+            if (recipe := former[tensor]).__class__ is not tuple:
+                break
+        elif (node := tensor._producer) is None:
+            break
+        else:
+            recipe = node, node._proto, node._inputs, node._outputs
+        _, proto, inputs, outputs = recipe
         if len(inputs) != 1 or len(outputs) != 1 or proto.domain or proto.attribute:
             break
         run.append(recipe)

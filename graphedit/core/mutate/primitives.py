@@ -27,6 +27,7 @@ if TYPE_CHECKING:
         ValueInfoProto,
     )
 
+    from graphedit.core.ir.journal import Record
     from graphedit.core.ir.state import Bodies, Slots
     from graphedit.graph import Graph
     from graphedit.node import Node
@@ -88,6 +89,38 @@ def remove_node(node: Node) -> None:
     doc = node._graph._doc
     doc.journal.do(put_node, node, (node._prev, node._outputs), None)
     _note_orphans(doc, node._inputs)
+
+
+def put_splice(old: Node, state: tuple[Node, Node | None, str, Tensor | None]) -> None:
+    """`state` has the successor, the node before `old` until that goes, a name and the output."""
+    new, before, name, _ = state
+    if before is not None:
+        _put_node_name(new, name)
+        put_node(old, (before, old._outputs))
+        changes.before_node_changes(new)
+    changes.before_node_changes(old)
+    (ours,), (theirs,) = old._outputs, new._outputs = new._outputs, old._outputs
+    assert ours is not None and theirs is not None
+    ours._producer, theirs._producer = old, new
+    old._stale = new._stale = True
+    if before is None:
+        put_node(old, None)
+        _put_node_name(new, name)
+
+
+def splice(old: Node, new: Node, name: str) -> None:
+    """In one record: `new` makes the one output of `old` and is called `name`, and `old` goes."""
+    doc, kept = old._graph._doc, old._outputs[0]
+    doc.journal.do(put_splice, old, (new, old._prev, new._name, kept), (new, None, name, kept))
+    _note_orphans(doc, old._inputs)
+
+
+def spelt_out(record: Record) -> list[Record]:
+    """For counting what came, went and changed: a splice as its trade and its removal."""
+    setter, node, old, _ = record
+    if setter is not put_splice:
+        return [record]
+    return [(_trade_producers, old[3], None, None), (put_node, node, (old[1], ()), None)]
 
 
 def _put_after(node: Node, after: Node) -> None:
