@@ -15,7 +15,9 @@ from tests import real_models
 from tests.support import floats, run
 
 RUNS = 3
-# For the jobs of under a second, which one slow spell of the machine can double.
+# For the jobs that lie near their targets, since one slow spell can double a time.
+MORE_RUNS = 7
+# For the jobs of under a second, which one slow spell can double.
 MORE_RUNS = 11
 PROBES = "benchmarks.probes"
 
@@ -30,9 +32,11 @@ def repeated(function, *args):
     return medians([once(PROBES, function, *args) for _ in range(RUNS)])
 
 
-def beside_peers(title, job, tools, source, folder, feeds, is_right, reference=None):
+def beside_peers(
+    title, job, tools, source, folder, feeds, is_right, reference=None, count=MORE_RUNS
+):
     """Each tool's result must compute what `reference` does, or else what `source` does."""
-    runs = [{} for _ in range(RUNS)]
+    runs = [{} for _ in range(count)]
     for results in runs:  # In turns, so that a slow spell of the machine hits every tool.
         for tool in tools:
             results |= once(PROBES, "side", job, tool, source, folder / f"{tool}.onnx")
@@ -69,6 +73,7 @@ def rename(folder):
             folder,
             real_models.feeds(name),
             lambda graph: any(node.name == "renamed" for node in graph.node),
+            count=RUNS,
         )
 
 
@@ -112,7 +117,7 @@ def replace(folder):
     jobs = ["rename", "replace"]
     runs = [
         {job: once(PROBES, "side", job, "graphedit", source, target)["graphedit"] for job in jobs}
-        for _ in range(RUNS)
+        for _ in range(MORE_RUNS)
     ]
     assert counts(onnx.load(target).graph)["Sigmoid"] == 1
     found = medians(runs)

@@ -45,6 +45,14 @@ def ops(g):
     return Counter(node.op_type for node in g.find())
 
 
+def faults(g):
+    try:
+        g.check()
+    except ge.CheckError as error:
+        return error.faults
+    return []
+
+
 def run(subject, feeds):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

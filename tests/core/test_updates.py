@@ -11,7 +11,7 @@ import pytest
 import graphedit as ge
 from graphedit.core.infer import operators
 from tests import zoo
-from tests.support import CALL_IN_IF, LOOP, NESTED, chain, data, model
+from tests.support import CALL_IN_IF, LOOP, NESTED, chain, data, faults, model
 
 EFFORT = int(os.environ.get("GRAPHEDIT_EFFORT", "1"))
 CUSTOM = """(float[N,4] x) => (float[N,9] y, float[K,4] z) <float[N,9] m> {
@@ -58,14 +58,6 @@ def edit(g, rng):
     ]
     with suppress(ge.EditError, IndexError):
         rng.choice(edits)()
-
-
-def faults(g):
-    try:
-        g.check()
-    except ge.CheckError as error:
-        return error.faults
-    return []
 
 
 def saves(g, path):

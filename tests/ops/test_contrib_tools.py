@@ -14,6 +14,7 @@ import graphedit as ge
 from graphedit.ops.runtime_schemas import DOMAIN
 from tests import zoo
 from tests.sizes import unresolved, wrong_sizes
+from tests.support import faults
 
 UINT8 = quantization.QuantType.QUInt8
 
@@ -81,14 +82,6 @@ ROWS = [
     ("smollm", [static], "QLinearConcat QLinearSigmoid"),
     ("smollm", [four_bits], "MatMulBnb4"),
 ]
-
-
-def faults(g):
-    try:
-        g.check()
-    except ge.CheckError as error:
-        return error.faults
-    return []
 
 
 # Calibration divides by the range of a mask, which is infinite.

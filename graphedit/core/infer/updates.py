@@ -49,7 +49,8 @@ def update(doc: Document) -> None:
         return
     touched = [tensor for tensor in former if tensor._alive]
     try:
-        for tensor in reversed(touched):  # The last usually needs all the others.
+        # The last usually needs all the others, and they are inferred quickest in one go.
+        for tensor in (*heapq.nlargest(1, touched, key=_key), *touched):
             if tensor._types is None and _has_past(tensor, newest_old):
                 engine.fill(tensor, former)
         _follow(doc, [tensor for tensor in touched if _may_differ(tensor)], newest_old)
@@ -80,8 +81,12 @@ def _may_differ(tensor: Tensor) -> bool:
     return found[0] != tensor._types or not _is_undeclared(tensor)
 
 
+def _key(tensor: Tensor) -> int:
+    return tensor._producer._key if tensor._producer else 0
+
+
 def _place(tensor: Tensor) -> tuple[int, int, Tensor]:
-    return tensor._producer._key if tensor._producer else 0, tensor._serial, tensor
+    return _key(tensor), tensor._serial, tensor
 
 
 def _follow(doc: Document, touched: list[Tensor], newest_old: int) -> None:
