@@ -254,3 +254,28 @@ def test_sizes_that_grow_without_end_become_unknown():
         flat = g.op.Reshape(g.op.Pad(t, [0, 1, 1, 0]), [-1, 1])
         t = flat @ g.op.Transpose(flat)
     assert t.shape == (None, None)
+
+
+def test_every_layer_matches_a_rule_that_makes_a_runtimes_operator(real):
+    @ge.rule(
+        lambda op, x, skip, w, b, *, epsilon: op.LayerNormalization(x + skip, w, b, epsilon=epsilon)
+    )
+    def fused(op, x, skip, w, b, epsilon):
+        ge.require(x.proved_shape is not None and x.proved_shape == skip.proved_shape)
+        return op("SkipLayerNormalization", x, skip, w, b, epsilon=epsilon, domain="com.microsoft")
+
+    g = ge.load(real("minilm")).convert_opset(17).apply(ge.passes.fuse_layer_norm).rewrite(fused)
+    assert ops(g)["SkipLayerNormalization"] == 12 and unresolved(g.check().copy()) == []
+    assert_same(
+        g,
+        real("minilm"),
+        real_models.feeds("minilm", 1, 1),
+        real_models.feeds("minilm", 3),
+        check=False,
+    )
+
+
+def test_a_runtimes_operator_without_a_rule_keeps_the_type_of_what_it_replaces():
+    g = graph("(float[N,3,3] x) => (float[?,?,?] y) { t = Neg(x) y = Relu(t) }")
+    g.node("n_t").replace("Inverse", domain="com.microsoft")
+    assert g.tensor("y").proved_shape == g.copy().tensor("y").shape == ("N", 3, 3)
