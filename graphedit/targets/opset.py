@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import IR_VERSION, AttributeProto, GraphProto, NodeProto, TensorProto, version_converter
 
+from graphedit.core.check.ir_version import need
 from graphedit.core.infer import inference, onnx_inference
-from graphedit.core.ir import attributes, constants, order, reading, scopes, weight_counts
+from graphedit.core.ir import attributes, constants, order, reading, scopes
 from graphedit.core.mutate import build, header, primitives, wiring
 from graphedit.core.mutate.editing import edit
 from graphedit.core.mutate.graft import Graft
@@ -41,7 +42,6 @@ _NEW_MEANING = {
 _NEW_VALUES = {"wrap": 19, "half_pixel_symmetric": 19, "max": 18, "min": 18}
 _FIRST_NEGATIVE_AXES = 11
 _FLOAT_MODULUS = 28
-_IR_BY_FIRST_ELEM = {17: 9, 21: 10, 23: 11, 24: 12, 25: 13, 27: 14}
 _DECOMPOSABLE = {"Gelu": "gelu", "LayerNormalization": "layer_norm", "HardSwish": "hard_swish"}
 
 
@@ -56,13 +56,13 @@ def convert_opset(graph: Graph, version: int, *, ir_version: int | None = None) 
     """
     require_model(graph, "convert_opset()")
     with edit(graph, f"convert_opset {version}"):
-        fitting, needed = header.least_ir_version(version), _ir_version_needed(graph)
+        fitting, (needed, cause) = header.least_ir_version(version), need(graph)
         if ir_version is None:
             ir_version = max(fitting, needed, graph.ir_version if version >= graph.opset else 0)
         elif not isinstance(ir_version, int) or not needed <= ir_version <= IR_VERSION:
             raise EditError(
-                f"This model cannot have IR version {ir_version!r}: its types, constants and "
-                f"functions call for one from {needed} to {IR_VERSION}."
+                f"This model cannot have IR version {ir_version!r}. For {cause}, give one "
+                f"from {needed} to {IR_VERSION}."
             )
         roots = (graph, *graph.functions.values())
         planner = _Planner(version)
@@ -82,17 +82,6 @@ def convert_opset(graph: Graph, version: int, *, ir_version: int | None = None) 
             ):
                 raise _refusal(node, version, problem)
     return graph
-
-
-def _ir_version_needed(graph: Graph) -> int:
-    held = weight_counts.weights(scopes.every_scope(graph)).values()
-    elems = [arrays.dense_part(proto).data_type for proto in held]
-    elems += [inference.fact(tensor).elem for tensor in graph.inputs]
-    needs = [ir for first, ir in _IR_BY_FIRST_ELEM.items() if max(elems, default=0) >= first]
-    for (_, _, overload), function in graph.functions.items():
-        has_defaults = getattr(reading.scope_proto(function), "attribute_proto", None)
-        needs.append(10 if overload else 9 if has_defaults else 8)
-    return max(needs, default=3 if graph.ir_version <= 3 else 4)
 
 
 def _refusal(node: Node, version: int, cause: str) -> EditError:

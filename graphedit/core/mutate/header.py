@@ -26,8 +26,12 @@ def least_ir_version(opset: int) -> int:
     newest = defs.onnx_opset_version()
     if not isinstance(opset, int) or not 1 <= opset <= newest:
         raise EditError(f"There is no opset {opset!r}. The installed onnx knows 1 to {newest}.")
-    fitting = [row[1] for row in helper.VERSION_TABLE if row[2] >= opset]
-    return max(4, int(min(fitting, default=IR_VERSION)))
+    return max(4, first_ir_version(opset))
+
+
+def first_ir_version(opset: int) -> int:
+    """That of the onnx release that brought the opset."""
+    return int(min((row[1] for row in helper.VERSION_TABLE if row[2] >= opset), default=IR_VERSION))
 
 
 def _holder(scope: Graph) -> Holder:
