@@ -12,13 +12,13 @@ from graphedit.core.check import dump
 from graphedit.core.ir import scopes, weight_counts
 from graphedit.display.card import Card, Shown, Table, Toned, brief, byte_count, plain
 from graphedit.errors import RunError
-from graphedit.reports.alignment import align
 from graphedit.reports.latency import Latency, measure
 from graphedit.reports.plain_data import report
 from graphedit.reports.stats import Stats, stats
 from graphedit.runtime.sampling import Dims
 from graphedit.runtime.session import Session, session
 from graphedit.verify import coverage
+from graphedit.verify.alignment import align
 from graphedit.verify.closeness import Deviation, Tolerance, deviation, worst
 from graphedit.verify.pairing import ManyFeeds, Pair, as_graph
 from graphedit.verify.verify import chance_error

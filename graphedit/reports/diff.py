@@ -12,11 +12,11 @@ from graphedit.core.ir import reading, scopes
 from graphedit.core.ir.load import collector_paused
 from graphedit.display.card import MOST_ROWS, Card, Listing, count
 from graphedit.reports import diff_drawing
-from graphedit.reports.alignment import Alignment, align
 from graphedit.reports.change import Change, change_table
 from graphedit.reports.differences import changes
 from graphedit.reports.plain_data import report
 from graphedit.reports.stats import model_name
+from graphedit.verify.alignment import Alignment, align
 from graphedit.verify.pairing import as_graph
 
 if TYPE_CHECKING:

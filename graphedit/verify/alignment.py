@@ -6,8 +6,8 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING
 
 from graphedit.core.ir import constants, reading, scopes, weight_counts
-from graphedit.reports.matching import Matcher, Pairs, by_key
 from graphedit.storage import arrays
+from graphedit.verify.matching import Matcher, Pairs, by_key
 
 if TYPE_CHECKING:
     from graphedit.core.ir.state import Port
