@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from onnx import AttributeProto
+
 from graphedit.core.ir import constants, scopes
 from graphedit.display import words
 from graphedit.rewrite.pattern import Bound, Call, Capture, Output, Term, heads
@@ -37,6 +39,10 @@ class Reasons:
     def wrong_attribute(
         self, bound: Bound, node: Node, name: str, actual: Any, wanted: dict[str, Any]
     ) -> None:
+        if isinstance(actual, AttributeProto):
+            about = f"{scopes.label(node)} has {name}=@{actual.ref_attr_name}"
+            self._note(bound, f"{about}, which each call of its function sets", 0.9)
+            return
         if name not in wanted:
             wish = "and the pattern leaves that attribute out, so it takes the default alone"
         elif isinstance(term := wanted[name], Capture):

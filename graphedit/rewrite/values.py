@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.core.ir import constants
-from graphedit.ops import Trait
+from graphedit.core.ir import constants, scopes
+from graphedit.ops import Kind, Trait
 from graphedit.storage import arrays
 
 if TYPE_CHECKING:
@@ -43,7 +43,15 @@ def same_setting(node: Node, name: str, wanted: Any, actual: Any) -> bool:
     if name not in ("axis", "axes") or np.size(wanted) != stored.size or stored.dtype.kind != "i":
         return False
     rank = _rank(node)
-    return bool(rank) and set(np.ravel(wanted) % rank) == set(np.ravel(stored) % rank)
+    if not rank or np.asarray(wanted).dtype.kind != "i":
+        return False
+    # Not a remainder: a Flatten's axis may equal the rank.
+    ours, theirs = ([a + rank * (a < 0) for a in np.ravel(axes)] for axes in (wanted, stored))
+    # Where other settings list a value for each of the axes, as a Slice's do, the order counts.
+    is_set = constants.entry_of(node).kind is Kind.REDUCTION or scopes.is_op(
+        node, "Squeeze", "Unsqueeze"
+    )
+    return sorted(ours) == sorted(theirs) if is_set else ours == theirs
 
 
 def is_literal(wanted: Any, tensor: Tensor, reader: Node, slot: int) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.core.ir import constants, scopes
+from graphedit.core.ir import constants, reading, scopes
 from graphedit.core.mutate import build, wiring
 from graphedit.edits.nodes import editing
 from graphedit.edits.replace import Replacement
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
 _END = 2**63 - 1
+# From this opset on, a Gemm's A need not be a matrix.
+_GEMM_OF_ANY_RANK = 29
 
 
 @dataclass
@@ -90,6 +92,13 @@ def _refusal(node: Node, reason: str) -> EditError:
 def _read(node: Node) -> _Product:
     if not scopes.is_op(node, "MatMul", "Gemm") or build.violation(node):
         raise _refusal(node, "only a valid MatMul or Gemm can. Narrow the selection")
+    for setting in reading.node_proto(node).attribute:
+        if setting.ref_attr_name:
+            raise _refusal(
+                node,
+                f"each call of its function sets its {setting.name}. Apply "
+                "passes.inline_functions first",
+            )
     left, right = scopes.present(node.inputs[:2])
     on_right = right.is_constant
     data, source = (left, right) if on_right else (right, left)
@@ -121,28 +130,47 @@ def _read(node: Node) -> _Product:
     if node.op_type == "Gemm":
         _read_gemm(node, product)
     elif product.rank == 0 or (product.rank is None and weights.ndim > 2):
-        raise _refusal(node, f"the rank of {data.name!r} must be known and above 0. Use set_type()")
+        raise _rank_refusal(node, data)
     return product
 
 
-def _scaled(array: Array, factor: float) -> Array:
-    return array if factor == 1 else (array.astype(np.float64) * factor).astype(array.dtype)
+def _rank_refusal(node: Node, data: Tensor) -> EditError:
+    return _refusal(node, f"the rank of {data.name!r} must be known and above 0. Use set_type()")
+
+
+def _scaled(node: Node, array: Array, setting: str) -> Array:
+    factor = constants.attribute(node, setting)
+    if factor == 1:
+        return array
+    with np.errstate(all="ignore"):
+        exact = array.astype(np.float64) * factor
+        scaled: Array = exact.astype(array.dtype)
+    finite = np.isfinite(exact)
+    lost = np.abs(scaled.astype(np.float64)[finite] - exact[finite]).max(initial=0)
+    if lost > np.abs(exact[finite]).max(initial=0) / 128:  # Rounding never loses this much.
+        raise _refusal(
+            node, f"its constants times {setting} do not fit {array.dtype}. Cast to float32 first"
+        )
+    return scaled
 
 
 def _read_gemm(node: Node, product: _Product) -> None:
     flags = [bool(constants.attribute(node, name)) for name in ("transA", "transB")]
-    product.transposes_data, flips_weights = flags if product.axis == -1 else flags[::-1]
-    matrix = product.matrix.T if flips_weights else product.matrix
-    product.matrix, product.rank = _scaled(matrix, constants.attribute(node, "alpha")), 2
-    addend, beta = (
-        node.inputs[2] if len(node.inputs) > 2 else None,
-        constants.attribute(node, "beta"),
-    )
-    if addend is None or not beta:
+    flips_data, flips_weights = flags if product.axis == -1 else flags[::-1]
+    if product.axis == -2 or node.graph.opset < _GEMM_OF_ANY_RANK:
+        product.rank = 2
+    elif product.rank == 0 or (product.rank is None and flips_data):
+        raise _rank_refusal(node, product.data)
+    # A vector has nothing to transpose.
+    product.transposes_data = flips_data and product.rank != 1
+    matrix = product.matrix.T if flips_weights and product.weight_rank > 1 else product.matrix
+    product.matrix = _scaled(node, matrix, "alpha")
+    addend = node.inputs[2] if len(node.inputs) > 2 else None
+    if addend is None or not constants.attribute(node, "beta"):
         return
     value = np.atleast_2d(addend.value) if addend.is_constant else None
     if value is not None and value.size == value.shape[product.axis]:
-        product.bias = np.broadcast_to(_scaled(value, beta).reshape(-1), matrix.shape[:1])
+        product.bias = np.broadcast_to(_scaled(node, value, "beta").reshape(-1), matrix.shape[:1])
     else:
         product.addend = addend
 
@@ -198,7 +226,9 @@ class _Builder:
 
     def known_rank(self, rank: int) -> Tensor:
         product = self.product
-        data = self.transpose(product.data, [1, 0]) if product.transposes_data else product.data
+        data = product.data
+        if product.transposes_data:
+            data = self.transpose(data, [*range(rank - 2), rank - 1, rank - 2])
         channel = max(rank + product.axis, 0)
         if rank <= 2:
             perm = list(range(rank))
@@ -250,5 +280,5 @@ class _Builder:
             return result
         beta = constants.attribute(self.node, "beta")
         if beta != 1 and addend.is_constant:
-            return self.emit("Add", result, _scaled(addend.value, beta))
+            return self.emit("Add", result, _scaled(self.node, addend.value, "beta"))
         return self.emit("Add", result, addend if beta == 1 else self.emit("Mul", addend, beta))

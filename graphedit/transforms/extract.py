@@ -18,6 +18,7 @@ from graphedit.errors import EditError, listing
 from graphedit.ops import facts
 from graphedit.ops.facts import Fact
 from graphedit.storage import wire
+from graphedit.transforms import passthrough
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -47,7 +48,9 @@ def extract(
         scopes.encloses(t.graph, scope) for t in named
     ):
         raise EditError("extract() takes tensors of one scope, outside functions. Inline first.")
-    return extract_part(scope, starts, ends, boundary_types([*(starts or ()), *ends]))
+    part = extract_part(scope, starts, ends, boundary_types([*(starts or ()), *ends]))
+    passthrough.warn_if_unsafe(part)
+    return part
 
 
 def boundary_types(tensors: Iterable[Tensor]) -> dict[Tensor, Fact]:

@@ -53,7 +53,7 @@ def _branch(node: Node, branch: str | None) -> list[Tensor]:
     condition = node.inputs[0] if node.inputs else None
     if branch is None and condition is not None and condition.is_constant:
         branch = "then_branch" if condition.value.all() else "else_branch"
-    if branch is None or branch not in bodies:
+    if not isinstance(branch, str) or branch not in bodies:
         raise EditError(
             f"Say which branch of {scopes.label(node)} to keep: {' or '.join(map(repr, bodies))}."
         )
@@ -79,10 +79,46 @@ def _call(node: Node, function: Graph, prefix: str) -> list[Tensor]:
             )
     proto = dump.function_proto(function)
     proto.ClearField("value_info")  # It may suit another call.
+    _require_settled_defaults(proto, node)
     _bind_attributes(proto, node)
     names = map(wire.text, proto.input)
     known = dict(zip(names, chain(node.inputs, repeat(None)), strict=False))
     return Graft(scope, known, prefix).contents(proto)
+
+
+def _require_settled_defaults(function: FunctionProto, call: Node) -> None:
+    """An attribute that is handed on unset takes the function's default, which inlining loses."""
+    has_default = {attribute.name for attribute in function.attribute_proto}
+    outer = scopes.root_of(call.graph)
+    for attribute in reading.node_proto(call).attribute:
+        source = attribute.ref_attr_name
+        if source and attribute.name in has_default and not _is_always_set(outer, source):
+            raise EditError(
+                f"{scopes.label(call)} cannot be inlined: a call of {scopes.scope_label(outer)} "
+                f"leaves {source!r} unset, and then the default of {attribute.name!r} holds. "
+                "Inline that call first, or apply passes.inline_functions."
+            )
+
+
+def _is_always_set(function: Graph, name: str) -> bool:
+    """Whether the attribute has a value in every call, through any number of callers."""
+    everywhere = [node for scope in scopes.every_scope(function) for node in scope.nodes]
+    pending = [(function, name)]
+    seen = set(pending)
+    while pending:
+        callee, wanted = pending.pop()
+        defaults = getattr(reading.scope_proto(callee), "attribute_proto", ())
+        if any(default.name == wanted for default in defaults):
+            continue
+        for call in (node for node in everywhere if node.function is callee):
+            given = next((a for a in reading.node_proto(call).attribute if a.name == wanted), None)
+            if given is None:
+                return False
+            source = scopes.root_of(call.graph), given.ref_attr_name
+            if given.ref_attr_name and source not in seen:
+                seen.add(source)
+                pending.append(source)
+    return True
 
 
 def _bind_attributes(function: FunctionProto, call: Node) -> None:

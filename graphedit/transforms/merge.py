@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from onnx import FunctionProto, GraphProto, ModelProto
+from onnx import DeviceConfigurationProto, FunctionProto, GraphProto, ModelProto
 
-from graphedit.core.check import dump
+from graphedit.core.check import dump, ir_version
 from graphedit.core.infer import assumptions, declarations, inference
 from graphedit.core.ir import constants, order, reading, scopes, weight_counts
 from graphedit.core.ir.load import load_like
@@ -17,7 +18,7 @@ from graphedit.core.mutate import declaring, header, primitives, resizing
 from graphedit.core.mutate.editing import edit
 from graphedit.core.mutate.graft import Graft
 from graphedit.edits import interface, model_parts
-from graphedit.errors import EditError, UnknownNameError, listing
+from graphedit.errors import EditError, UnknownNameError, VerificationWarning, listing
 from graphedit.ops import facts, schemas
 from graphedit.ops.facts import Fact
 from graphedit.storage import arrays, wire
@@ -35,10 +36,11 @@ def merged(first: Graph, second: Graph, connect: Mapping[Any, Any] | None) -> Gr
         links = _links(first, second, connect)
         connected, own = set(links.values()), _inputs_by_name(first)
         for name, tensor in _inputs_by_name(second).items():
-            if name in own:
+            if name in own and not _have_other_defaults(own[name], tensor):
                 links.setdefault(tensor, own[name])
         _agree_on_types(second, links, connected)
         model = dump.model_proto(second)
+        configurations = _new_configurations(first, model)
         _add_functions(first, model)
         known = {theirs.name: ours for theirs, ours in links.items()}
         known |= _equal_constants(first, second)
@@ -49,11 +51,26 @@ def merged(first: Graph, second: Graph, connect: Mapping[Any, Any] | None) -> Gr
         interface.free_names(first, [name for name in names if name not in known])
         graft = _add_graph(first, model.graph, known)
         _add_metadata(first, second)
+        ir_version.raise_to_fit(first)
     result = dump.model_proto(first)
+    result.configuration.extend(configurations)
     _add_annotations(result.graph, model.graph, graft)
+    _add_descriptions(result, model)
+    if model.training_info:
+        _warn("The second model's training graphs were left out: they train that model alone.")
     external = any(reading.loaded_skeleton(graph).external for graph in (first, second))
     skeleton = reading.loaded_skeleton(first).with_model(result)
     return load_like(first, replace(skeleton, external=external, path=None))
+
+
+def _warn(message: str, depth: int = 0) -> None:
+    warnings.warn(message, VerificationWarning, stacklevel=4 + depth)
+
+
+def _have_other_defaults(ours: Tensor, theirs: Tensor) -> bool:
+    """Such inputs stay apart, or the second model would compute with the first one's weights."""
+    first, second = constants.held(ours), constants.held(theirs)
+    return first is not None and second is not None and not arrays.same_values(first, second)
 
 
 def _inputs_by_name(graph: Graph) -> dict[str, Tensor]:
@@ -71,6 +88,38 @@ def _add_metadata(first: Graph, second: Graph) -> None:
         first.metadata[key] = value
 
 
+def _add_descriptions(result: ModelProto, added: ModelProto) -> None:
+    pairs: list[tuple[Any, Any]] = [(result, added), (result.graph, added.graph)]
+    for ours, theirs in pairs:
+        own, other = wire.text(ours.doc_string), wire.text(theirs.doc_string)
+        if other not in own:
+            wire.set_text(ours, "doc_string", f"{own}\n\n{other}" if own else other)
+    entries = {wire.text(entry.key): entry.value for entry in result.graph.metadata_props}
+    for entry in added.graph.metadata_props:
+        key = wire.text(entry.key)
+        while entries.get(key, entry.value) != entry.value:
+            key += "_2"
+        if key not in entries:
+            entries[key] = entry.value
+            result.graph.metadata_props.append(entry)
+            wire.set_text(result.graph.metadata_props[-1], "key", key)
+
+
+def _new_configurations(first: Graph, model: ModelProto) -> list[DeviceConfigurationProto]:
+    """The device configurations that the first lacks. One whose name is taken is renamed."""
+    ours = {entry.name: entry for entry in reading.model_header(first).configuration}
+    for entry in model.configuration:
+        if ours.get(old := entry.name, entry) != entry:
+            taken = {*ours, *(other.name for other in model.configuration)}
+            while entry.name in taken:
+                wire.set_text(entry, "name", f"{wire.text(entry.name)}_2")
+            for node in wire.messages_in(model, "NodeProto"):
+                for use in node.device_configurations:
+                    if use.configuration_id == old:
+                        wire.set_text(use, "configuration_id", wire.text(entry.name))
+    return [entry for entry in model.configuration if entry.name not in ours]
+
+
 def _agree_on_versions(first: Graph, second: Graph) -> None:
     both = first, second
     older, newer = sorted(both, key=lambda graph: graph.opset)
@@ -79,18 +128,36 @@ def _agree_on_versions(first: Graph, second: Graph) -> None:
             older.convert_opset(newer.opset)
         except EditError:
             newer.convert_opset(older.opset)
-    ir_version = max(4, first.ir_version, second.ir_version)
+    highest = max(4, first.ir_version, second.ir_version)
     for graph in both:
-        header.set_ir_version(graph, ir_version)
-    for domain, theirs in second.opsets.items():
+        header.set_ir_version(graph, highest)
+    for domain, theirs in dict(second.opsets).items():
         version = max(theirs, first.opsets.get(domain, 0))
-        for node in (n for graph in both for n in order.walk(graph) if n.domain == domain):
-            if constants.schema_of(node) is not schemas.lookup(node.op_type, version, domain):
-                raise EditError(
-                    f"The models import different versions of {domain!r}, and {scopes.label(node)} "
-                    f"is another operator in version {version}. Export both with one version."
-                )
+        for graph in both:
+            if graph.opsets.get(domain, version) < version:
+                _raise_version(graph, domain, version)
         header.set_opset(first, domain, version)
+
+
+def _raise_version(graph: Graph, domain: str, version: int) -> None:
+    """A model has one version of a domain. Only a schema can show that no operator changes."""
+    old = graph.opsets[domain]
+    roots = [root for root in (graph, *graph.functions.values()) if root.opsets.get(domain) == old]
+    nodes = [node for root in roots for node in order.walk(root) if node.domain == domain]
+    for node in nodes:
+        if constants.schema_of(node) is not schemas.lookup(node.op_type, version, domain):
+            raise EditError(
+                f"The models import different versions of {domain!r}, and {scopes.label(node)} "
+                f"is another operator in version {version}. Export both with one version."
+            )
+    if unknown := dict.fromkeys(n.op_type for n in nodes if constants.schema_of(n) is None):
+        _warn(
+            f"The models import versions {old} and {version} of {domain!r}, and the merged one has "
+            f"{version}. Check that {listing(unknown)} means the same in both.",
+            depth=2,
+        )
+    for root in roots:
+        header.set_opset(root, domain, version)
 
 
 def _links(first: Graph, second: Graph, connect: Mapping[Any, Any] | None) -> dict[Tensor, Tensor]:
@@ -98,10 +165,15 @@ def _links(first: Graph, second: Graph, connect: Mapping[Any, Any] | None) -> di
     outputs, inputs = {tensor.name: tensor for tensor in first.outputs}, _inputs_by_name(second)
     if connect is None:
         return {tensor: outputs[name] for name, tensor in inputs.items() if name in outputs}
+    if not isinstance(connect, Mapping):
+        raise EditError(
+            f"{connect!r:.80} cannot connect the models. Give a dict from outputs of the first to "
+            "inputs of the second, such as {'y': 'x'}."
+        )
 
     def pick(given: Any, among: dict[str, Tensor], role: str) -> Tensor:
         name = getattr(getattr(given, "output", given), "name", given)
-        if name not in among:
+        if not isinstance(name, str) or name not in among:
             raise UnknownNameError(
                 f"{name!r} is not an {role} model, which has {listing(among, 20)}."
             )

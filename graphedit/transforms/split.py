@@ -16,6 +16,7 @@ from graphedit.display.card import Card, Listing, Table, brief, byte_count, coun
 from graphedit.edits.files import require_model
 from graphedit.errors import EditError, SaveError, listing
 from graphedit.runtime.sampling import Feeds, require_inputs
+from graphedit.transforms import passthrough
 from graphedit.transforms.extract import boundary_types, extract_part
 from graphedit.transforms.merge import merged
 from graphedit.verify.pairing import ManyFeeds
@@ -48,7 +49,8 @@ class Pipeline(Listing["Graph"]):
 
     def merge(self) -> Graph:
         """Join the stages into one new graph."""
-        return reduce(lambda first, second: merged(first, second, None), map(dump.copy, self))
+        whole = reduce(lambda first, second: merged(first, second, None), map(dump.copy, self))
+        return passthrough.without_copies(whole)
 
     def verify(self, reference: ModelLike, feeds: ManyFeeds = None, **options: Any) -> Pipeline:
         """Return the pipeline if it computes what `reference` does. See `Graph.verify`."""
@@ -143,4 +145,5 @@ def split(graph: Graph, *cuts: TensorLike | CutPoint | Iterable[TensorLike]) -> 
         borders.append(list(dict.fromkeys([*cut, *crossing])))
     borders.append(outputs)
     types = boundary_types(tensor for border in borders for tensor in border)
-    return Pipeline(extract_part(graph, starts, ends, types) for starts, ends in pairwise(borders))
+    stages = [extract_part(graph, starts, ends, types) for starts, ends in pairwise(borders)]
+    return Pipeline(passthrough.safe_stages(stages, [[t.name for t in b] for b in borders]))

@@ -245,3 +245,28 @@ def test_a_node_among_the_wrong_operators_is_rejected_before_anything_is_bound(m
 @pytest.mark.parametrize("body", ["y = Sub(x, x)", "n = Neg(x) y = Sub(n, x)"])
 def test_an_alternative_that_is_any_tensor_rejects_no_operator(body):
     assert len(unary(body).matches(probe(lambda op, x: (op.Neg(x) | x) - x))) == 1
+
+
+@pytest.mark.parametrize(
+    ("node", "pattern", "fits"),
+    [
+        (lambda op, x: op.Flatten(x, axis=2), lambda op, x: op.Flatten(x, axis=0), False),
+        (lambda op, x: op.Flatten(x, axis=1), lambda op, x: op.Flatten(x, axis=-1), True),
+        (lambda op, x: op.Softmax(x, axis=0), lambda op, x: op.Softmax(x, axis=2), False),
+        (lambda op, x: op.ReduceSum(x, [1, 0]), lambda op, x: op.ReduceSum(x, [0, -1]), True),
+        (
+            lambda op, x: op.Slice(x, [0, 1], [1, 3], [1, 0]),
+            lambda op, x: op.Slice(x, [0, 1], [1, 3], [0, 1]),
+            False,
+        ),
+        (
+            lambda op, x: op.Slice(x, [0, 1], [1, 3], [1, 0]),
+            lambda op, x: op.Slice(x, [0, 1], [1, 3], [-1, 0]),
+            True,
+        ),
+    ],
+)
+def test_axes_match_only_where_they_mean_the_same(node, pattern, fits):
+    g = ge.new()
+    g.add_output(node(g.op, g.add_input("x", np.float32, [3, 3])))
+    assert len(g.matches(ge.rule(pattern)(lambda op, x: op.Neg(x)))) == fits

@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import graphedit as ge
@@ -161,3 +162,32 @@ def test_ocr_cls_gets_pre_and_post_processing(real):
     expected = run(real("ocr_cls"), {"x": scaled})[0].argmax(1)
     assert np.array_equal(run(g.check(), {"image": pixels})[0], expected)
     assert (g.outputs[0].dtype, g.outputs[0].shape) == (np.int64, ("N",))
+
+
+PASSED_ON = """(float[N,4] x, float[N,4] late) => (float[N,4] y, float[N,4] a, float[N,4] c) {
+    a = Neg(x) b = Tanh(a) c = Exp(b) d = Abs(c) e = Sum(d, a, late) y = Mul(e, b) }"""
+
+
+@pytest.mark.parametrize("cuts", [["b"], ["b", "c"], ["a", "b", "d"]])
+def test_under_an_old_runtime_no_stage_returns_an_input(monkeypatch, cuts):
+    monkeypatch.setattr(onnxruntime, "__version__", "1.23.2")
+    proto, feeds = model(PASSED_ON), {"x": floats(2, 4), "late": floats(2, 4, seed=1)}
+    stages, values = ge.load(proto).split(*cuts), feeds
+    for stage in stages:
+        assert stage.check().inputs.names == list(values) and not stage.history
+        assert not set(values) & set(stage.outputs.names)
+        values = dict(zip(stage.outputs.names, run(stage, values), strict=True))
+    assert list(values) == list(stages.run(feeds)) == ["y", "a", "c"]
+    assert np.array_equal(list(values.values()), run(proto, feeds))
+    whole = stages.merge()
+    assert (ops(whole), whole.outputs.names) == (ops(ge.load(proto)), ["y", "a", "c"])
+    assert_same(whole, proto)
+    with pytest.warns(UserWarning, match="'a' is both an input and an output"):
+        assert ge.load(proto).extract("a", ["a", "b"]).outputs.names == ["a", "b"]
+
+
+def test_under_a_new_runtime_what_is_passed_on_keeps_its_name(monkeypatch):
+    monkeypatch.setattr(onnxruntime, "__version__", "1.24.1")
+    _, middle, _ = graph(PASSED_ON).split("b", "c")
+    assert (middle.inputs.names, ops(middle)) == (["b", "late", "a"], {"Exp": 1})
+    assert middle.outputs.names == ["c", "late", "a", "b"]

@@ -5,7 +5,7 @@ import pytest
 
 import graphedit as ge
 from tests import real_models
-from tests.support import assert_same, floats, graph, model, ops, refused
+from tests.support import assert_same, floats, graph, model, ops, refused, run
 
 
 def matmul(shape, weight, left, known, opset, dtype="float"):
@@ -133,3 +133,57 @@ def test_real_models(real, tmp_path, name, count):
     assert g.save(target) and target.stat().st_size < 1.02 * source.stat().st_size
     assert_same(ge.load(target), source, real_models.feeds(name, 1), real_models.feeds(name, 3))
     assert g.undo().save(target) and target.read_bytes() == source.read_bytes()
+
+
+def wide_gemm(a, settings, c, left):
+    """From opset 29, a Gemm's A has any rank. Gives the model, its feeds and NumPy's result."""
+    flips = "transA = 1" in settings and len(a) > 1
+    first = floats(*a[:-2], a[-1], a[-2]) if flips else floats(*a)
+    second, addend = floats(a[-1], 5), floats(*c)
+    expected = 2 * (first.swapaxes(-1, -2) if flips else first) @ second + 3 * addend
+    (name, fed), weights = (("b", second), {"a": first}) if left else (("a", first), {"b": second})
+    x, y = (",".join(map(str, value.shape)) for value in (fed, expected))
+    text = f"""(float[{x}] {name}) => (float[{y}] y) {{
+        y = Gemm<alpha = 2.0, beta = 3.0{settings}>(a, b, c) }}"""
+    return model(text, 29, 13, c=addend, **weights), {name: fed}, expected
+
+
+@pytest.mark.needs(onnx="1.24")
+@pytest.mark.parametrize("settings", ["", ", transA = 1"])
+@pytest.mark.parametrize(
+    ("a", "c", "left"),
+    [
+        ((4,), (5,), False),
+        ((3, 4, 4), (5,), False),
+        ((2, 3, 4), (3, 1), False),
+        ((2, 2, 3, 4), (2, 1, 1, 1), False),
+        ((2, 1, 2, 3, 4), (), False),
+        ((4,), (5,), True),
+        ((1, 3, 4), (3, 1), True),
+    ],
+)
+def test_gemm_of_any_rank(a, c, left, settings):
+    proto, feeds, expected = wide_gemm(a, settings, c, left)
+    converted = ge.load(proto).node("n_y").to_conv().graph.check().to_model()
+    converted.opset_import[0].version, converted.ir_version = 21, 10  # For onnxruntime to load it.
+    np.testing.assert_allclose(run(converted, feeds)[0], expected, atol=1e-4, strict=True)
+
+
+@pytest.mark.needs(onnx="1.24")
+def test_gemm_of_unknown_rank():
+    proto, feeds, expected = wide_gemm((2, 3, 4), "", (5,), False)
+    proto.graph.input[0].type.tensor_type.ClearField("shape")
+    g = ge.load(proto)
+    with refused(g.node("n_y").set_attrs(transA=1).graph, "rank of 'a'"):
+        g.node("n_y").to_conv()
+    converted = g.undo().node("n_y").to_conv().graph.to_model()
+    converted.opset_import[0].version, converted.ir_version = 21, 10
+    np.testing.assert_allclose(run(converted, feeds)[0], expected, atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize(("alpha", "weight"), [(1000.0, 100), (1e-6, 0.01)])
+def test_weights_that_alpha_takes_out_of_range_are_refused(alpha, weight):
+    text = f"(float16[2,2] x) => (float16[2,2] y) {{ y = Gemm<alpha = {alpha:f}>(x, w) }}"
+    g = graph(text, w=np.full((2, 2), weight, np.float16))
+    with refused(g, "times alpha do not fit float16"):
+        g.node("n_y").to_conv()
