@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-export ORT_DISABLE_TELEMETRY := 1
+export ORT_DISABLE_TELEMETRY ?= 1
 
 .PHONY: demo test bench zoo tiny-zoo docs
 

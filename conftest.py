@@ -1,15 +1,10 @@
 """What every test, and the examples in docstrings, may take for granted."""
 
-import os
-
 import numpy as np
 import onnx
 import pytest
 
 import graphedit as ge
-
-# The tests import onnxruntime themselves, and the processes that they start inherit this.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 @pytest.fixture(autouse=True)

@@ -5,6 +5,8 @@
 'Conv'
 """
 
+import os as _os
+
 from graphedit import passes
 from graphedit.display.picture import Picture
 from graphedit.edits.builder import Builder
@@ -34,6 +36,10 @@ from graphedit.rewrite.match import Match
 from graphedit.rewrite.rules import Rule, require, rule
 from graphedit.tensor import Tensor
 from graphedit.transforms.split import Pipeline
+
+# onnxruntime's official builds send telemetry unless this is set before they are imported. Nothing
+# above imports it, so this comes before every route to it: ours, onnxsim's and a child process's.
+_os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
 

@@ -1,0 +1,4 @@
+import os
+
+# The benchmarks and the zoo use these modules too, and some import onnxruntime before graphedit.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

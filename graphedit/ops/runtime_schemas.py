@@ -9,6 +9,8 @@ from typing import Any
 
 from onnx import AttributeProto, defs
 
+from graphedit.errors import RunError
+
 DOMAIN = "com.microsoft"
 # These take attributes of any name. Their schemas say so, but not where Python can read it.
 TAKE_ANY_ATTRIBUTE = (
@@ -21,14 +23,23 @@ TAKE_ANY_ATTRIBUTE = (
 )
 # The schema allows any mix, but the kernel reads a tensor, its scale and its zero point in turn.
 REPEATED_TYPES = {"QLinearConcat": ("T8", "TF", "T8")}
+_REINSTALL = (
+    "Its builds share one folder, so removing one breaks another. Uninstall onnxruntime and "
+    "onnxruntime-gpu, then install the one that you want."
+)
 
 
 def import_onnxruntime() -> ModuleType:
     """It is slow to import, so that waits for the first use."""
-    # Its official builds send telemetry unless this is set first.
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    import onnxruntime
-
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise RunError(f"onnxruntime cannot be imported: {error}. {_REINSTALL}") from error
+    if not hasattr(onnxruntime, "InferenceSession"):  # Python takes a bare folder for a package.
+        raise RunError(f"onnxruntime's folder has lost its files. {_REINSTALL}")
+    if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
+        # The variable misses an onnxruntime that was imported first, and Windows' older builds.
+        onnxruntime.disable_telemetry_events()
     module: ModuleType = onnxruntime
     return module
 
