@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import math
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import onnx
 from numpy.typing import NDArray
 from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from graphedit import limits
 from graphedit.errors import EditError, LoadError
+from graphedit.storage import narrow_types
 from graphedit.storage.blobs import LARGE, Blob, blob_of
 from graphedit.storage.sources import MemorySource
 from graphedit.storage.wire import clone, text
@@ -37,6 +40,8 @@ def dense_part(proto: AnyTensorProto) -> TensorProto:
 
 
 def numpy_dtype(elem_type: int) -> np.dtype[Any] | None:
+    if elem_type in narrow_types.DTYPES:
+        return narrow_types.DTYPES[elem_type]
     try:
         return helper.tensor_dtype_to_np_dtype(elem_type)
     except KeyError:
@@ -53,9 +58,13 @@ def elem_type(dtype: Any) -> int:
             raise TypeError
         if known.kind in "OSU":
             return TensorProto.STRING
+        if known in narrow_types.ELEM_TYPES:
+            return narrow_types.ELEM_TYPES[known]
         return helper.np_dtype_to_tensor_dtype(known.newbyteorder("="))
     except (TypeError, ValueError, KeyError):
-        raise EditError(f"ONNX has no type {dtype!r}. Give one such as np.float32.") from None
+        is_narrow = re.search(r"float[68]_|int2\b", str(dtype))
+        cure = f"onnx {onnx.__version__} may be too old for it. " if is_narrow else ""
+        raise EditError(f"ONNX has no type {dtype!r}. {cure}Give one such as np.float32.") from None
 
 
 def is_float(dtype: np.dtype[Any] | None) -> bool:
@@ -108,6 +117,8 @@ def _dense(proto: TensorProto) -> Array:
     blob = blob_of(proto)
     if min(proto.dims, default=0) < 0:
         raise ValueError("a size is negative")
+    if numpy_dtype(proto.data_type) is None:
+        raise ValueError(f"onnx {onnx.__version__} knows no element type {proto.data_type}")
     if blob is not None and _is_plain(proto.data_type):
         return np.frombuffer(blob.view(), numpy_dtype(proto.data_type)).reshape(proto.dims)
     if blob is not None:
@@ -120,6 +131,8 @@ def _dense(proto: TensorProto) -> Array:
     if proto.data_type in _PACKED_BITS and byte_size(proto) > 4 * proto.ByteSize():
         raise ValueError("there is too little of it")
     try:
+        if proto.data_type in narrow_types.DTYPES and not proto.HasField("segment"):
+            return narrow_types.decode(proto)
         return numpy_helper.to_array(proto)
     except ValueError as error:  # onnx's message blames the file's format.
         raise ValueError("it does not fit that shape and its type") from error
@@ -141,6 +154,8 @@ def _densified(proto: SparseTensorProto) -> Array:
 def to_proto(array: Array) -> TensorProto:
     """A self-contained proto."""
     data_type = elem_type(array.dtype)
+    if data_type in narrow_types.DTYPES:
+        return narrow_types.encode(array)
     if data_type != TensorProto.STRING:
         return numpy_helper.from_array(array.astype(array.dtype.newbyteorder("="), copy=False))
     if not all(isinstance(item, str | bytes) for item in array.flat):

@@ -64,6 +64,19 @@ def attach(model: ModelProto, path: Path) -> list[Blob]:
     return blobs
 
 
+def detach_loaded(model: ModelProto) -> bool:
+    """Make inline the tensors that hold their data and also point to a file. Says if any did.
+
+    Some of onnx's helpers leave them so. Saved, the pointer would win, and lead to other bytes.
+    """
+    tensors = wire.messages_in(model, "TensorProto")
+    loaded = [t for t in tensors if t.data_location == TensorProto.EXTERNAL and t.raw_data]
+    for tensor in loaded:
+        tensor.ClearField("external_data")
+        tensor.data_location = TensorProto.DEFAULT
+    return bool(loaded)
+
+
 def _find(folders: list[Path], location: str, tensor: str) -> Path:
     refusal = LoadError(
         f"The external data of {tensor!r} is at {location!r}, outside the model's folder, so it "

@@ -11,12 +11,13 @@ from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto
+from onnx import ModelProto, StringStringEntryProto, TensorProto
 
 from graphedit import limits
 from graphedit.errors import LoadError
-from graphedit.storage import arrays, wire
+from graphedit.storage import arrays, diagnose, wire
 from graphedit.storage.blobs import LARGE, Blob, blobs_in
+from graphedit.storage.shape_inputs import read_by_inference
 from graphedit.storage.skeleton import Chunk, Skeleton, inline, splice, strip
 from graphedit.storage.sources import FileSource, MemorySource
 
@@ -25,6 +26,7 @@ _LONGEST_NAME = 255
 _TEMPORARY = re.compile(r"^\.graphedit-[0-9a-f]{12}-")
 _WORTH_ALIGNING = 1 << 20
 _TYPED_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
+_ABOUT_THE_FILE = ("location", "offset", "length", "checksum", "basepath")
 
 
 class Placement:
@@ -36,6 +38,7 @@ class Placement:
             skeleton, moving = _with_raw_weights(skeleton)
         else:
             moving = [blob for blob in skeleton.blobs if blob.location != ""]
+        moving = _less_what_inference_reads(skeleton, moving)
         self.skeleton = skeleton
         self.files: dict[str, list[Chunk]] = {}
         self._places: dict[Blob, tuple[str, int]] = {}
@@ -60,7 +63,7 @@ class Placement:
                 return inline(tensor, blob)
             name, offset = self._places[blob]
             place = {"location": renamed.get(name, name), "offset": offset, "length": blob.size}
-            others = [e for e in tensor.external_data if e.key not in (*place, "checksum")]
+            others = [entry for entry in tensor.external_data if _holds_anywhere(entry)]
             tensor = wire.clone(tensor, "raw_data", "external_data")
             tensor.data_location = TensorProto.EXTERNAL
             for key, value in place.items():
@@ -69,6 +72,13 @@ class Placement:
             return [tensor.SerializeToString()]
 
         return splice(self.skeleton.data, store)
+
+    def rights_from(self, name: str) -> list[Path]:
+        """The files whose permissions the data file `name` must not exceed."""
+        path, own = self._folder.path, self._folder.own
+        if name in own and (path.parent / name).is_file():
+            return [path.parent / name]
+        return [path, path.parent / name, *(path.parent / other for other in own)]
 
     def abandoned(self) -> set[Path]:
         """Temporary files that an interrupted save left the old model with."""
@@ -81,6 +91,19 @@ def temporary_name(name: str) -> str:
     """A hidden name that tells what the file was to be called."""
     hidden = f".graphedit-{os.urandom(6).hex()}-"
     return hidden + (name if len(os.fsencode(hidden + name)) <= _LONGEST_NAME else "data")
+
+
+def _holds_anywhere(entry: StringStringEntryProto) -> bool:
+    """Any number may be an offset in the old file, as in onnxruntime's `prepacked_0`."""
+    return entry.key not in _ABOUT_THE_FILE and not re.search("[0-9]", wire.text(entry.value))
+
+
+def _less_what_inference_reads(skeleton: Skeleton, moving: list[Blob]) -> list[Blob]:
+    """A small weight is among `moving` only if it came external and the layout is to be kept."""
+    needed = {blob for blob in read_by_inference(skeleton.parse()) if blob.size >= LARGE}
+    rest = [blob for blob in moving if blob not in needed]
+    fits = skeleton.size - sum(blob.size for blob in rest) <= limits.PROTOBUF_BYTES
+    return rest if fits else moving
 
 
 def _with_raw_weights(skeleton: Skeleton) -> tuple[Skeleton, list[Blob]]:
@@ -158,7 +181,7 @@ class _Folder:
         raise AssertionError("the numbers do not run out")
 
     def is_needed(self, name: str) -> bool:
-        return name in self._never_loaded or name in self._neighbours
+        return name in self._never_loaded or _real(self.path.parent / name) in self._neighbours
 
     @cached_property
     def _never_loaded(self) -> set[str]:
@@ -170,15 +193,33 @@ class _Folder:
 
     @cached_property
     def _neighbours(self) -> set[str]:
-        """The data files of the folder's other models."""
-        origin, names = self.skeleton.path, set()
+        """The real paths of the data files of the folder's other models."""
+        origin, found = self.skeleton.path, set[str]()
         for other in self.path.parent.iterdir():
-            is_data = other.name.startswith(".") or other.name.endswith("data")
-            is_model = ".onnx" in other.name.lower() and not is_data and other.name not in self.own
-            is_origin = origin is not None and origin.name == other.name
-            if other.name != self.path.name and (is_model or is_origin):
-                names |= _data_files(other)
-        return names
+            if other.name == self.path.name or other.name in self.own:
+                continue
+            if (origin is not None and origin.name == other.name) or _may_be_model(other):
+                found.update(_real(other.parent / name) for name in _data_files(other))
+        return found
+
+
+def _real(path: Path) -> str:
+    """Equal for all spellings of one file's path. Some file systems ignore case."""
+    return "" if "\0" in str(path) else os.path.realpath(path).casefold()
+
+
+def _may_be_model(path: Path) -> bool:
+    if _TEMPORARY.match(path.name):
+        return False
+    try:
+        if not path.is_file():
+            return False
+        if ".onnx" in path.name.lower() and not path.name.endswith("data"):
+            return True
+        with path.open("rb") as file:
+            return diagnose.starts_like_a_model(file.read(8))
+    except OSError:
+        return False
 
 
 def _data_files(path: Path) -> set[str]:

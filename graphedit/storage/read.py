@@ -121,6 +121,8 @@ def _parse(
         )
     if path is not None and b"location" in data and (found := external.attach(model, path)):
         return Skeleton(model.SerializeToString(), blobs + found, path, external=True), model
+    if path is None and b"location" in data and external.detach_loaded(model):
+        return Skeleton(model.SerializeToString(), blobs), model
     return Skeleton(data, blobs, path, file=Blob(source, 0, source.size, "")), model
 
 

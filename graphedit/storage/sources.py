@@ -7,10 +7,12 @@ import gc
 import io
 import os
 import tempfile
+import threading
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,9 +24,10 @@ READ_WHOLE = 1 << 20
 MOST_HELD = 32
 # Windows cannot replace a file that is open.
 _CAN_HOLD = os.name != "nt"
-_CLOCK_TICK_NS = 10_000_000
+_CLOCK_TICK_NS = 16_000_000 if os.name == "nt" else 10_000_000
 _open_sources: weakref.WeakSet[FileSource] = weakref.WeakSet()
 _holders: weakref.WeakSet[FileSource] = weakref.WeakSet()
+_seeking = threading.Lock()
 
 
 class MemorySource:
@@ -68,11 +71,11 @@ class FileSource:
         self.path = path
         self._held: io.FileIO | None = None
         self._kept: tuple[_Refuge, int] | None = None
-        if hold and _CAN_HOLD and not _descriptor_to_spare():
-            gc.collect()  # Dropped graphs are cycles, and hold their files until collected.
-        if hold and _descriptor_to_spare():
+        if hold and _CAN_HOLD and (_descriptor_to_spare() or _reclaimer.frees_a_descriptor()):
             self._hold()
-        self._stat = os.fstat(self._held.fileno()) if self._held else path.stat()
+        # Always of the open file: on Windows, a path's `st_ctime` means another time.
+        with nullcontext(self._held) if self._held else self._open() as file:
+            self._stat = os.fstat(file.fileno())
         self.size = self._stat.st_size
         # Of all the files of its model together.
         self.model_size = self.size
@@ -123,16 +126,13 @@ class FileSource:
         weakref.finalize(self, self._held.close)
         _holders.add(self)
 
-    def outlive_replacement(self, refuge: _Refuge | None) -> _Refuge | None:
-        """Returns the refuge, if there is one by now, for the next file to share."""
+    def outlive_its_path(self, refuge: Callable[[], _Refuge]) -> None:
         if self._held or self._kept:
-            return refuge
+            return
         if _descriptor_to_spare():
             self._hold()
-            return refuge
-        refuge = refuge or _Refuge(self.path.parent)
-        self._kept = refuge, refuge.take(self)
-        return refuge
+        else:
+            self._kept = refuge(), refuge().take(self)
 
     def _changed(self) -> LoadError:
         return LoadError(
@@ -211,6 +211,29 @@ def _descriptor_to_spare() -> bool:
     return limit < 0 or len(_holders) < limit // 4
 
 
+class _Reclaimer:
+    """Dropped graphs are cycles, and hold their files until they are collected.
+
+    A collection costs more than a load, so it is tried ever more seldom while it frees little.
+    """
+
+    def __init__(self) -> None:
+        self.pause = self.passes_left = 0
+
+    def frees_a_descriptor(self) -> bool:
+        if self.passes_left:
+            self.passes_left -= 1
+            return False
+        held = len(_holders)
+        gc.collect()
+        was_worth_it = 2 * len(_holders) < held
+        self.pause = self.passes_left = 0 if was_worth_it else max(4 * self.pause, held, 64)
+        return _descriptor_to_spare()
+
+
+_reclaimer = _Reclaimer()
+
+
 def _read_at(file: BinaryIO, offset: int, size: int) -> bytes:
     """Short only where the file ends."""
     pieces = []
@@ -218,8 +241,9 @@ def _read_at(file: BinaryIO, offset: int, size: int) -> bytes:
         if hasattr(os, "pread"):  # Threads and forked processes share a descriptor's position.
             piece = os.pread(file.fileno(), min(size, 2**30), offset)
         else:
-            file.seek(offset)
-            piece = file.read(min(size, 2**30))
+            with _seeking:
+                file.seek(offset)
+                piece = file.read(min(size, 2**30))
         if not piece:
             break
         pieces.append(piece)
@@ -227,12 +251,26 @@ def _read_at(file: BinaryIO, offset: int, size: int) -> bytes:
     return b"".join(pieces)
 
 
-def before_replacing(paths: set[Path]) -> None:
-    """Let every open graph keep the weights that it has in these files."""
-    # A symlink is replaced itself, which leaves the file behind it alone.
-    real = {path.parent.resolve() / path.name for path in paths}
-    refuge = None
+def before_replacing(paths: Iterable[Path], room: Path) -> None:
+    """Let every open graph keep the weights that it has in these files.
+
+    Where a file cannot be held open, it is copied to a nameless one in the folder `room`.
+    """
+    doomed = set()
+    for path in paths:
+        with suppress(OSError):  # A symlink is replaced itself, which spares the file behind it.
+            doomed.add(_identity(path.lstat()))
+    refuge = cache(lambda: _Refuge(room))
     for source in list(_open_sources):
-        if source.path in real and source.is_at_its_path():
+        if source.identity in doomed and source.is_at_its_path():
             with suppress(LoadError):  # Another graph's loss must not stop this save.
-                refuge = source.outlive_replacement(refuge)
+                source.outlive_its_path(refuge)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A private temporary folder. Weights that were loaded from its files outlive it."""
+    with tempfile.TemporaryDirectory(prefix="graphedit-", ignore_cleanup_errors=True) as name:
+        folder = Path(name)
+        yield folder
+        before_replacing(folder.iterdir(), folder.parent)

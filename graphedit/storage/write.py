@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -14,7 +14,7 @@ from onnx import ModelProto
 from graphedit import limits
 from graphedit.errors import SaveError
 from graphedit.progress import progress
-from graphedit.storage import text_formats
+from graphedit.storage import permissions, text_formats
 from graphedit.storage.placement import Placement, temporary_name
 from graphedit.storage.skeleton import Chunk, Skeleton, inline, size_of, splice
 from graphedit.storage.sources import FileSource, before_replacing
@@ -70,10 +70,13 @@ def _write_with_data(layout: Placement, path: Path, stage: _Staging) -> None:
         _sync(finals.pop(name))
         clashing.remove(name)
     durable = exists or bool(clashing)
-    drafts = {name: stage.draft(layout.files[name], finals[name], durable) for name in finals}
+    drafts = {
+        name: stage.draft(layout.files[name], final, durable, layout.rights_from(name))
+        for name, final in finals.items()
+    }
     model = stage.draft(layout.model({}), path, durable)
     abandoned = layout.abandoned()
-    before_replacing({path, *abandoned, *(finals[name] for name in clashing)})
+    before_replacing({path, *abandoned, *(finals[name] for name in clashing)}, path.parent)
     twins: dict[str, Path] = {}
     if clashing and exists:
         link = sum(size_of(layout.files[name]) for name in finals) > _WORTH_LINKING
@@ -135,7 +138,7 @@ class _Staging:
     def __exit__(self, *_: object) -> None:
         for path in self.leftovers:
             with suppress(OSError):
-                path.unlink()
+                permissions.remove(path)
 
     def _name_beside(self, path: Path) -> Path:
         name = path.with_name(temporary_name(path.name))
@@ -151,11 +154,12 @@ class _Staging:
                 chunk.source.copy_to(out, offset, size)
                 self.advance(size)
 
-    def draft(self, chunks: list[Chunk], path: Path, durable: bool) -> Path:
+    def draft(
+        self, chunks: list[Chunk], path: Path, durable: bool, like: Sequence[Path] = ()
+    ) -> Path:
+        """A hidden file with the permissions of those in `like`, or else of the one at `path`."""
         draft = self._name_beside(path)
-        with open(draft, "xb") as out:
-            if path.exists():
-                shutil.copymode(path, draft)
+        with permissions.create(draft, like or [path]) as out:
             self._pour(chunks, out)
             out.flush()
             if os.fstat(out.fileno()).st_size != size_of(chunks):
@@ -170,8 +174,7 @@ class _Staging:
             with suppress(OSError):  # Not every file system has hard links.
                 os.link(draft, twin)
                 return twin
-        with open(draft, "rb") as data, open(twin, "xb") as out:
-            shutil.copymode(draft, twin)
+        with open(draft, "rb") as data, permissions.create(twin, [draft]) as out:
             shutil.copyfileobj(data, out)
             out.flush()
             os.fsync(out.fileno())
@@ -185,5 +188,5 @@ class _Staging:
             return
         draft = self.draft(chunks, path, exists)
         if exists:
-            before_replacing({path})
+            before_replacing({path}, path.parent)
         _replace(draft, path, exists)
