@@ -1,0 +1,8 @@
+"""Random graphs go through every pass and transform, and onnxruntime judges the results.
+
+`make test` runs a few seeds. For more, or for a folder of models, see `python -m tests.differential -h`.
+"""
+
+import os
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
