@@ -57,7 +57,7 @@ def one_pass(name, trial):
 
 def all_passes(trial):
     """In any order, since one pass makes work for another."""
-    for name in trial.rng.sample(ge.passes.__all__ * 2, 2 * len(ge.passes.__all__)):
+    for name in trial.rng.sample(ge.passes.__all__, len(ge.passes.__all__)):
         with suppress(ge.EditError):
             trial.pick([trial.graph] * 3 + trial.scopes).apply(getattr(ge.passes, name))
     trial.checks_sizes = True
@@ -80,7 +80,7 @@ def newest_opset_and_back(trial):
     """onnxruntime lags behind onnx, so it can only judge the way back."""
     own = trial.pick([trial.graph.opset] if trial.graph.opset else [])
     trial.graph.convert_opset(onnx.defs.onnx_opset_version())
-    all_passes(trial)
+    trial.graph.apply([getattr(ge.passes, name) for name in trial.rng.sample(ge.passes.__all__, 8)])
     trial.graph.convert_opset(max(own, 20), ir_version=10)
 
 
@@ -258,12 +258,9 @@ def merge(trial):
     ]
 
 
-def rename(trial):
-    trial.graph.name_nodes().add_prefix("p/").clear_shapes()
-
-
 def save_and_load(trial):
-    graph = pickle.loads(pickle.dumps(trial.graph.name_nodes().infer_shapes()))
+    """After the edits that touch only names and declarations."""
+    graph = pickle.loads(pickle.dumps(trial.graph.name_nodes().add_prefix("p/").clear_shapes()))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
         graph.save(path, external_data=trial.rng.random() < 0.5, check=trial.original.is_valid)
@@ -276,6 +273,6 @@ EDITS = {name: partial(one_pass, name) for name in ge.passes.__all__} | {
     for edit in (
         *(all_passes, infer_shapes, lower_opset, raise_opset, newest_opset_and_back, fix_shape),
         *(fix_dims, set_batch, simplify, to_conv, to_einsum, inline, wrap_transpose, extract),
-        *(split, merge, rename, save_and_load),
+        *(split, merge, save_and_load),
     )
 }

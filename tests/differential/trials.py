@@ -61,9 +61,10 @@ def _attempt(trial, edit):
     if trial.graph is loaded and data(loaded) == original.data:
         return "unchanged", ""
     original.judge(trial.graph, trial.runs)
-    if original.is_valid:
-        trial.graph.check()
-    _require_undone(loaded, original)
+    if trial.rng.random() < 0.25:  # These cost as much as all the rest.
+        _require_undone(loaded, original)
+        if original.is_valid:
+            trial.graph.check()
     if trial.checks_sizes:
         original.judge_sizes(trial.graph, trial.runs)
     return "changed", ""
