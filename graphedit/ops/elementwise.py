@@ -28,6 +28,13 @@ def unary(kind: Kind, element: Element | None = None, **more: Any) -> Operator:
     return replace(entry, **more)
 
 
+def piecewise(
+    kind: Kind = Kind.ACTIVATION, element: Element | None = None, **more: Any
+) -> Operator:
+    """As `unary`, for one with steps, corners or a flat end."""
+    return unary(kind, element, **more).with_traits(Trait.PIECEWISE)
+
+
 def broadcasting(
     element: Element | None = None, traits: Trait = Trait.NONE, **more: Any
 ) -> Operator:
@@ -178,26 +185,27 @@ def _fitted_axes(call: Call) -> axes.Axes:
 
 
 _ACTIVATION, _ARITHMETIC, _COMMUTES = Kind.ACTIVATION, Kind.ARITHMETIC, Trait.COMMUTATIVE
+_STEPS = Trait.PIECEWISE
 
 register(
     "Celu Elu Erf Gelu HardSigmoid HardSwish LeakyRelu Mish Selu Shrink Sigmoid Softplus Softsign "
     "Swish Tanh ThresholdedRelu",
-    unary(_ACTIVATION),
+    piecewise(),
 )
 register(
-    "Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cos Cosh Exp Expm1 IsInf IsNaN Log Log1p "
-    "Reciprocal Sign Sin Sinh Tan",
+    "Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cos Cosh Log Log1p Reciprocal Sin Sinh Tan",
     unary(_ARITHMETIC),
 )
+register("Exp Expm1 IsInf IsNaN Sign", piecewise(_ARITHMETIC))
 register("RegexFullMatch", unary(Kind.OTHER))
-register("Relu", unary(_ACTIVATION, lambda a: _greatest(a, 0)))
-register("Clip", unary(_ACTIVATION, values=_clipped))
-register("Abs", unary(_ARITHMETIC, lambda a: _greatest(a, -a)))
+register("Relu", piecewise(_ACTIVATION, lambda a: _greatest(a, 0)))
+register("Clip", piecewise(_ACTIVATION, values=_clipped))
+register("Abs", piecewise(_ARITHMETIC, lambda a: _greatest(a, -a)))
 register("Neg", unary(_ARITHMETIC, operator.neg))
 register("Not", unary(_ARITHMETIC, operator.not_))
-register("Floor", unary(_ARITHMETIC, _rounded(math.floor)))
-register("Ceil", unary(_ARITHMETIC, _rounded(math.ceil)))
-register("Round", unary(_ARITHMETIC, _rounded(round)))
+register("Floor", piecewise(_ARITHMETIC, _rounded(math.floor)))
+register("Ceil", piecewise(_ARITHMETIC, _rounded(math.ceil)))
+register("Round", piecewise(_ARITHMETIC, _rounded(round)))
 register("Sqrt", unary(_ARITHMETIC, lambda a: None if isinstance(a, Expr) else math.sqrt(a)))
 
 register(
@@ -207,7 +215,7 @@ register(
 register("Dropout", unary(Kind.OTHER, random_input=2))
 register(
     "Cast",
-    unary(
+    piecewise(
         Kind.CONVERSION,
         elems=lambda call: call.attrs["to"],
         values=lambda call: _cast_values(call, call.attrs["to"]),
@@ -215,10 +223,10 @@ register(
     ),
     since=6,
 )
-register("Cast", Operator(Kind.CONVERSION, Trait.ELEMENTWISE))  # `to` was the type's name.
+register("Cast", Operator(Kind.CONVERSION, Trait.ELEMENTWISE | _STEPS))  # `to` was a name.
 register(
     "CastLike",
-    unary(
+    piecewise(
         Kind.CONVERSION,
         values=lambda call: _cast_values(call, call.fact(1).elem),
         extent=Call.extent,
@@ -228,29 +236,30 @@ register("BitCast", unary(Kind.CONVERSION, elems=lambda call: call.attrs["to"]))
 
 # Before opset 7, the second input was fitted to the first by attributes.
 _FITTED = Operator(_ARITHMETIC, shape=same_shape, axes=_fitted_axes)
-register("Add And Div Equal Greater Less Mul Or Pow Sub Xor", _FITTED)
-register("PRelu", Operator(_ACTIVATION, shape=same_shape))
+register("Add Div Mul Pow Sub Xor", _FITTED)
+register("And Equal Greater Less Or", _FITTED.with_traits(_STEPS))
+register("PRelu", Operator(_ACTIVATION, _STEPS, same_shape))
 
 register("Add", broadcasting(operator.add, _COMMUTES, extent=_sum_extent), since=7)
 register("Sub", broadcasting(operator.sub, extent=_difference_extent), since=7)
 register("Mul", broadcasting(operator.mul, _COMMUTES, extent=_product_extent), since=7)
 register("Div", broadcasting(traits=Trait.DIVIDES, values=_quotients), since=7)
-register("Mod", broadcasting(traits=Trait.DIVIDES, values=_remainders))
+register("Mod", broadcasting(traits=Trait.DIVIDES | _STEPS, values=_remainders))
 register("Pow", broadcasting(values=_powers), since=7)
-register("Min", broadcasting(_least, _COMMUTES))
-register("Max", broadcasting(_greatest, _COMMUTES))
+register("Min", broadcasting(_least, _COMMUTES | _STEPS))
+register("Max", broadcasting(_greatest, _COMMUTES | _STEPS))
 register("Mean Sum BitwiseAnd BitwiseOr BitwiseXor", broadcasting(traits=_COMMUTES))
 register("BitShift", broadcasting())
 register("StringConcat", broadcasting(kind=Kind.OTHER))
-register("PRelu", broadcasting(kind=_ACTIVATION), since=7)
-register("GeGLU SwiGLU", broadcasting(kind=_ACTIVATION))
+register("PRelu", broadcasting(traits=_STEPS, kind=_ACTIVATION), since=7)
+register("GeGLU SwiGLU", broadcasting(traits=_STEPS, kind=_ACTIVATION))
 
-register("And", broadcasting(operator.and_, _COMMUTES), since=7)
-register("Or", broadcasting(operator.or_, _COMMUTES), since=7)
+register("And", broadcasting(operator.and_, _COMMUTES | _STEPS), since=7)
+register("Or", broadcasting(operator.or_, _COMMUTES | _STEPS), since=7)
 register("Xor", broadcasting(operator.xor, _COMMUTES), since=7)
-register("Equal", broadcasting(_is_equal, _COMMUTES), since=7)
-register("Less", broadcasting(_is_less), since=7)
-register("Greater", broadcasting(lambda a, b: _is_less(b, a)), since=7)
-register("LessOrEqual", broadcasting(_is_at_most))
-register("GreaterOrEqual", broadcasting(lambda a, b: _is_at_most(b, a)))
-register("Where", broadcasting(values=_chosen))
+register("Equal", broadcasting(_is_equal, _COMMUTES | _STEPS), since=7)
+register("Less", broadcasting(_is_less, _STEPS), since=7)
+register("Greater", broadcasting(lambda a, b: _is_less(b, a), _STEPS), since=7)
+register("LessOrEqual", broadcasting(_is_at_most, _STEPS))
+register("GreaterOrEqual", broadcasting(lambda a, b: _is_at_most(b, a), _STEPS))
+register("Where", broadcasting(traits=_STEPS, values=_chosen))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from onnx import TensorProto, TensorShapeProto, TypeProto
 
 from graphedit.errors import EditError, LoadError
+from graphedit.ops.typed_sizes import typed_dim
 from graphedit.storage import arrays, wire
 from graphedit.symbolic import Expr, Size, spell, symbol
 
@@ -242,17 +243,10 @@ def checked_shape(shape: Iterable[object] | None) -> Sizes | None:
     """A shape that a user gave."""
     if shape is None:
         return None
-    if isinstance(shape, str) or not isinstance(shape, Iterable):
-        raise EditError(f"{shape!r} is not a shape. Give a sequence, such as ('N', 3).")
-    dims: list[Dim] = []
-    for dim in shape:
-        if dim is None or isinstance(dim, str):
-            dims.append(None if dim in ("", "?") else dim)
-        elif hasattr(dim, "__index__") and -1 <= dim.__index__() < 2**63:
-            dims.append(None if dim == -1 else dim.__index__())
-        else:
-            raise EditError(f"{dim!r} is not a size. Give a count, a symbol's name or None.")
-    return tuple(map(size_of, dims))
+    is_ordered = isinstance(shape, Iterable) and not isinstance(shape, str | bytes | Mapping | Set)
+    if not is_ordered or getattr(shape, "ndim", 1) != 1:
+        raise EditError(f"{shape!r:.80} is not a shape. Give a sequence, such as ('N', 3).")
+    return tuple(size_of(typed_dim(dim)) for dim in shape)
 
 
 def describe(fact: Fact) -> str:

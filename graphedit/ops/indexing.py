@@ -196,6 +196,6 @@ register(
     Operator(Kind.MOVEMENT, Trait.LOOKS_UP, same_shape, axes=_elements_axes),
 )
 register("ScatterND TensorScatter", Operator(Kind.MOVEMENT, shape=same_shape))
-register("NonZero", Operator(Kind.MOVEMENT, shape=_nonzero_shape))
-register("Compress", moving(shape=_compressed))
+register("NonZero", Operator(Kind.MOVEMENT, Trait.PIECEWISE, _nonzero_shape))
+register("Compress", moving(shape=_compressed).with_traits(Trait.PIECEWISE))
 register("OneHot", Operator(Kind.MOVEMENT, Trait.ADDS_AXES, _one_hot_shape))

@@ -7,6 +7,7 @@ from typing import Any
 from graphedit.ops import axes
 from graphedit.ops.axes import Axes, Labels, Settings
 from graphedit.ops.call import Call, same_shape
+from graphedit.ops.reduce import RANKING
 from graphedit.ops.registry import Kind, Operator, register
 
 
@@ -50,8 +51,8 @@ def _variance_axes(call: Call) -> Axes:
 
 
 _SOFTMAXES = "Hardmax LogSoftmax Softmax"
-register(_SOFTMAXES, Operator(Kind.ACTIVATION, shape=same_shape, axes=_from_axis_on))
-register(_SOFTMAXES, Operator(Kind.ACTIVATION, shape=same_shape, axes=axes.along_axis), since=13)
+register(_SOFTMAXES, Operator(Kind.ACTIVATION, RANKING, same_shape, axes=_from_axis_on))
+register(_SOFTMAXES, Operator(Kind.ACTIVATION, RANKING, same_shape, axes=axes.along_axis), since=13)
 
 # onnxruntime has both in ONNX's own domain, the first also below the opset that defines it.
 register(

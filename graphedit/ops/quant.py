@@ -47,7 +47,7 @@ def _dynamic_axes(call: Call) -> Axes:
     return Axes((own,), (own, (), ()), frozenset(own), axes.no_settings if own else None)
 
 
-QUANTIZE = Operator(Kind.CONVERSION, shape=same_shape, elems=_quantized_elem, axes=_scale_axes)
+QUANTIZE = Operator(Kind.CONVERSION, Trait.PIECEWISE, same_shape, _quantized_elem, axes=_scale_axes)
 DEQUANTIZE = Operator(
     Kind.CONVERSION, Trait.DEQUANTIZES, same_shape, _dequantized_elem, axes=_scale_axes
 )
@@ -55,5 +55,6 @@ register("QuantizeLinear", QUANTIZE)
 register("DequantizeLinear", DEQUANTIZE)
 register("DequantizePacked", Operator(Kind.CONVERSION, Trait.DEQUANTIZES))
 register(
-    "DynamicQuantizeLinear", Operator(Kind.CONVERSION, shape=_dynamic_shapes, axes=_dynamic_axes)
+    "DynamicQuantizeLinear",
+    Operator(Kind.CONVERSION, Trait.PIECEWISE, _dynamic_shapes, axes=_dynamic_axes),
 )

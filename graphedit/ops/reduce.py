@@ -12,7 +12,7 @@ from graphedit.ops import axes
 from graphedit.ops.axes import Axes, Labels, Settings
 from graphedit.ops.call import Call, UnknownError, same_shape
 from graphedit.ops.facts import FLOATS, Sizes
-from graphedit.ops.registry import Kind, Operator, register
+from graphedit.ops.registry import Kind, Operator, Trait, register
 from graphedit.symbolic import Size, maximum, minimum, product_of
 
 
@@ -85,14 +85,14 @@ def _running_axes(call: Call) -> Axes:
     return axes.along(call, axis, name=1)
 
 
-register(
-    "ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSumSquare",
-    reduction(),
-)
+RANKING = Trait.PIECEWISE | Trait.RANKS
+
+register("ArgMax ArgMin", reduction().with_traits(RANKING))
+register("ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceSumSquare", reduction())
 register("ReduceSum", reduction(sum))
 register("ReduceProd", reduction(product_of))
-register("ReduceMin", reduction(lambda sizes: minimum(*sizes)))
-register("ReduceMax", reduction(lambda sizes: maximum(*sizes)))
-register("TopK", Operator(Kind.REDUCTION, shape=_top_shape, axes=axes.along_axis))
+register("ReduceMin", reduction(lambda sizes: minimum(*sizes)).with_traits(Trait.PIECEWISE))
+register("ReduceMax", reduction(lambda sizes: maximum(*sizes)).with_traits(Trait.PIECEWISE))
+register("TopK", Operator(Kind.REDUCTION, RANKING, _top_shape, axes=axes.along_axis))
 register("CumProd CumSum", Operator(Kind.REDUCTION, shape=same_shape, axes=_running_axes))
 register("LogCumSumExp", Operator(Kind.REDUCTION, shape=same_shape, axes=axes.along_axis))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, Flag, auto
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -57,6 +57,10 @@ class Trait(Flag):
     DIVIDES = auto()
     # It widens stored integers, so folding it would undo a quantization.
     DEQUANTIZES = auto()
+    # It has steps or corners, or flattens out: on some range, a change of its input does not show.
+    PIECEWISE = auto()
+    # It compares its first input's elements along `axis`, so a shift of them all changes no rank.
+    RANKS = auto()
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,9 @@ class Operator:
 
     def has(self, trait: Trait) -> bool:
         return trait in self.traits
+
+    def with_traits(self, traits: Trait) -> Operator:
+        return replace(self, traits=self.traits | traits)
 
 
 UNKNOWN_OPERATOR = Operator(is_built_in=False)

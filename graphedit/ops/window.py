@@ -10,7 +10,7 @@ from graphedit.ops import axes
 from graphedit.ops.axes import Axes
 from graphedit.ops.call import Call, UnknownError
 from graphedit.ops.facts import Sizes
-from graphedit.ops.registry import Kind, Operator, register
+from graphedit.ops.registry import Kind, Operator, Trait, register
 from graphedit.symbolic import ContradictionError, Size, at_most, maximum, minimum
 
 # From here on, the specification too leaves out a window that would start in the padding.
@@ -140,9 +140,10 @@ register("Conv ConvInteger", convolution())
 register("QLinearConv", convolution(weights=3))
 register("DeformConv", Operator(Kind.LINEAR, shape=convolved))
 register("ConvTranspose", Operator(Kind.LINEAR, shape=_deconvolved, axes=axes.batched))
-register("AveragePool LpPool MaxPool", Operator(Kind.REDUCTION, shape=pooled, axes=_pool_axes))
-register(
-    "GlobalAveragePool GlobalLpPool GlobalMaxPool",
-    Operator(Kind.REDUCTION, shape=globally_pooled, axes=_pool_axes),
-)
+_POOL = Operator(Kind.REDUCTION, shape=pooled, axes=_pool_axes)
+_GLOBAL_POOL = Operator(Kind.REDUCTION, shape=globally_pooled, axes=_pool_axes)
+register("AveragePool LpPool", _POOL)
+register("MaxPool", _POOL.with_traits(Trait.PIECEWISE))
+register("GlobalAveragePool GlobalLpPool", _GLOBAL_POOL)
+register("GlobalMaxPool", _GLOBAL_POOL.with_traits(Trait.PIECEWISE))
 register("MaxRoiPool MaxUnpool RoiAlign", Operator(Kind.REDUCTION))

@@ -8,8 +8,8 @@ from graphedit.ops import axes
 from graphedit.ops.axes import Axes
 from graphedit.ops.call import Call, Dims, same_shape
 from graphedit.ops.contrib.common import biased, expect_shape, pinned, register
-from graphedit.ops.elementwise import unary
-from graphedit.ops.registry import Kind, Operator
+from graphedit.ops.elementwise import piecewise
+from graphedit.ops.registry import Kind, Operator, Trait
 
 
 def _gelu_shape(call: Call) -> Dims:
@@ -31,9 +31,11 @@ def _residual_shape(call: Call) -> Dims:
     return biased(call, 1)
 
 
-register("Gelu QuickGelu", unary(Kind.ACTIVATION))
+register("Gelu QuickGelu", piecewise())
 # A bias ties these to their last axis, so they do not count as element-wise.
-register("BiasGelu FastGelu", Operator(Kind.ACTIVATION, shape=_gelu_shape, axes=_gelu_axes))
+register(
+    "BiasGelu FastGelu", Operator(Kind.ACTIVATION, Trait.PIECEWISE, _gelu_shape, axes=_gelu_axes)
+)
 register("BiasAdd", Operator(Kind.ARITHMETIC, shape=_residual_shape, axes=pinned))
 register(
     "BiasSplitGelu", Operator(Kind.ACTIVATION, shape=_halved, axes=lambda call: pinned(call, [-1]))
