@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphedit.core.ir import reading
 from graphedit.edits.nodes import editing
 from graphedit.edits.replace import Replacement
 from graphedit.rewrite.rules import require
 
 if TYPE_CHECKING:
     from graphedit import Graph, Match, Node, Tensor
+
+# The most that one rewrite may add to a model's weights.
+SMALL_BYTES = 1 << 20
 
 
 def require_opset(graph: Graph, op_type: str, version: int) -> None:
@@ -24,14 +29,43 @@ def require_opset(graph: Graph, op_type: str, version: int) -> None:
     )
 
 
+def _constants(match: Match) -> list[Tensor]:
+    return [t for node in match.nodes for t in node.inputs if t and t.is_constant]
+
+
+def require_narrow_float(x: Tensor, match: Match) -> None:
+    """Runtimes lack the fused operators in float64, or compute them in float32."""
+    dtype = next((t.dtype for t in (x, *_constants(match)) if t.dtype is not None), None)
+    require(dtype is None or dtype in (np.float32, np.float16), "needs float32 or float16")
+
+
 def require_fusable(x: Tensor, match: Match) -> None:
     """One operator on `x` must give the type and the rank that the matched nodes give."""
-    constants = [t for node in match.nodes for t in node.inputs if t and t.is_constant]
-    dtype = next((t.dtype for t in (x, *constants) if t.dtype is not None), None)
-    # Runtimes lack these operators in float64, or compute them in float32.
-    require(dtype is None or dtype in (np.float32, np.float16), "needs float32 or float16")
-    keeps_rank = x.proved_shape != () or match.outputs[0].proved_shape == ()
-    require(keeps_rank, "a constant of shape [1] adds an axis")
+    require_narrow_float(x, match)
+    keeps_rank = x.proved_shape or all(t.proved_shape == () for t in _constants(match))
+    require(keeps_rank, f"a constant of shape [1] adds an axis if {x.name} is a scalar")
+
+
+def is_settled(node: Node) -> bool:
+    """Whether it is ONNX's own, and no call of its function decides an attribute."""
+    settings = reading.node_proto(node).attribute
+    return not node.domain and not any(setting.ref_attr_name for setting in settings)
+
+
+def byte_count(tensor: Any) -> int:
+    """0 unless its type and all its sizes are proved."""
+    shape = tensor.proved_shape
+    is_static = shape is not None and all(isinstance(size, int) for size in shape)
+    return math.prod(shape) * tensor.dtype.itemsize if is_static and tensor.dtype else 0
+
+
+def narrowed(exact: Any, dtype: Any) -> Any:
+    """The array as `dtype`, or None if it would overflow or fade there."""
+    with np.errstate(all="ignore"):
+        stored = exact.astype(dtype)
+        lost = np.abs(stored.astype(np.float64) - exact).max(initial=0)
+    fits = np.isfinite(lost) and lost <= np.abs(exact).max(initial=0) / 128  # Rounding loses less.
+    return stored if fits else None
 
 
 def only_reader(tensor: Tensor) -> Node | None:

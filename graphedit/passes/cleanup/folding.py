@@ -3,43 +3,69 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, cast
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphedit.core.ir import reading, scopes
 from graphedit.core.ir.constants import entry_of
 from graphedit.errors import RunError
-from graphedit.ops import Trait
-from graphedit.passes.common import replacing
+from graphedit.ops import Trait, schemas
+from graphedit.passes.common import SMALL_BYTES, byte_count, is_settled, replacing
+from graphedit.storage import arrays
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
 
 
-# A folded result may be this large, or else no larger than what it is computed from.
-_SMALL_BYTES = 1 << 20
+# The most that is copied of a weight that has to stay for another reader.
+_SMALL_COPY = 64 << 10
 
 
-def _bytes(tensor: Any) -> int:
-    shape = tensor.proved_shape
-    is_static = shape is not None and all(isinstance(size, int) for size in shape)
-    return math.prod(shape) * tensor.dtype.itemsize if is_static and tensor.dtype else 0
-
-
-def _values(node: Node) -> list[Any] | None:
-    inputs, outputs = ([t for t in ts if t is not None] for ts in (node.inputs, node.outputs))
-    entry = entry_of(node)
-    if entry.has(Trait.READS_SHAPE) and inputs[0].proved_shape is not None:
-        sizes = inputs[0].proved_shape[node.argument("start", 0) : node.argument("end")]
-        if all(isinstance(size, int) for size in sizes):
-            return [np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)]
+def _is_computable(node: Node) -> bool:
+    inputs = [t for t in node.inputs if t is not None]
     if not inputs or not all(t.is_constant for t in inputs) or node.subgraphs or node.is_random:
+        return False
+    has_types = all(t.dtype is not None for t in node.outputs if t is not None)
+    return has_types and is_settled(node) and not entry_of(node).has(Trait.DEQUANTIZES)
+
+
+def _result_bytes(node: Node) -> int:
+    return sum(byte_count(t) for t in node.outputs if t is not None)
+
+
+def _goes_with(node: Node, weight: Tensor) -> bool:
+    """Whether the node alone needs the weight, or it and others that each fold a part of it."""
+    if weight.is_output or reading.is_annotated(weight):
+        return False
+    readers = [n for n in weight.consumers if not entry_of(n).has(Trait.READS_SHAPE)]
+    if readers == [node]:
+        return True
+    sizes = list(map(_result_bytes, readers))
+    return all(sizes) and sum(sizes) <= byte_count(weight) and all(map(_is_computable, readers))
+
+
+def _allowance(node: Node) -> int:
+    """How many bytes its results may have: a few, or as many as folding it frees."""
+    if all(0 < byte_count(t) <= _SMALL_COPY for t in node.outputs if t is not None):
+        return SMALL_BYTES  # Spares going through a table's readers for each of them.
+    weights = {t for t in node.inputs if t is not None}
+    staying = {t for t in weights if byte_count(t) > _SMALL_COPY and not _goes_with(node, t)}
+    return max(_SMALL_COPY if staying else SMALL_BYTES, sum(map(byte_count, weights - staying)))
+
+
+def _sizes_read(node: Node) -> list[Any] | None:
+    shape = node.inputs[0].proved_shape if entry_of(node).has(Trait.READS_SHAPE) else None
+    if shape is None:
         return None
-    allowed = max(_SMALL_BYTES, sum(map(_bytes, inputs)))
-    if entry.has(Trait.DEQUANTIZES) or sum(map(_bytes, outputs)) > allowed:
+    sizes = shape[node.argument("start", 0) : node.argument("end")]
+    if not all(isinstance(size, int) for size in sizes):
         return None
-    if any(t.dtype is None for t in outputs):
-        return None
+    return [np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)]
+
+
+def _computed(node: Node, allowed: int) -> list[Any] | None:
     try:
         values = node.evaluate()
     except RunError:
@@ -47,18 +73,57 @@ def _values(node: Node) -> list[Any] | None:
     return values if sum(v.nbytes for v in values if v is not None) <= allowed else None
 
 
-def _constant_for(old: Tensor | None, value: Any) -> Tensor | None:
+def _fits_a_constant_node(scope: Graph, dtype: Any) -> bool:
+    """Before opset 9, one holds only floats."""
+    schema = schemas.lookup("Constant", scope.opset)
+    return schema is not None and arrays.elem_type(dtype) in schema.allowed_elems("T")
+
+
+def _constant_for(old: Tensor | None, value: Any) -> Any:
     if old is None:
         return None
-    if old.is_output:  # A node must make it, to keep its name.
-        return cast("Tensor", old.graph.op.Constant(value=value))
-    return old.graph.constant(value) if old.consumers else None
+    scope = old.graph
+    if not old.is_output:
+        return scope.constant(value) if old.consumers else None
+    # A node must make it, to keep its name.
+    if _fits_a_constant_node(scope, value.dtype):
+        return scope.op.Constant(value=value)
+    return scope.op.Identity(scope.constant(value))
 
 
-def _fold(node: Node) -> None:
-    if (values := _values(node)) is not None:
+def _can_hold_results(node: Node) -> bool:
+    scope, results = node.graph, [t for t in node.outputs if t is not None]
+    if all(t.dtype is None or _fits_a_constant_node(scope, t.dtype) for t in results):
+        return True
+    is_folded = node.op_type == "Identity" and results[0].is_output
+    return not is_folded and not scopes.is_function(
+        scopes.root_of(scope)
+    )  # It has no initializers.
+
+
+def _fold(node: Node, too_large: list[Node]) -> None:
+    if not node.inputs or node.inputs[0] is None:
+        return
+    values = _sizes_read(node)
+    if values is None and _is_computable(node):
+        if _result_bytes(node) <= (allowed := _allowance(node)):
+            values = _computed(node, allowed)
+        elif node.op_type == "Identity" and not node.output.is_output:
+            node.remove()  # Its readers get the constant itself.
+        else:
+            too_large.append(node)
+    if values is not None and _can_hold_results(node):
         with replacing(node) as replacement:
             replacement.finish(list(map(_constant_for, node.outputs, values)))
+
+
+def _fold_all(graph: Graph) -> None:
+    """A node that would copy a weight is tried again, once the weight's other readers are gone."""
+    while True:
+        too_large: list[Node] = []
+        graph.find(where=is_settled).each(partial(_fold, too_large=too_large))
+        if all(_result_bytes(node) > _allowance(node) for node in too_large):
+            return
 
 
 def _give_ranges_scalars(graph: Graph) -> Graph:
@@ -77,10 +142,11 @@ def fold_constants(graph: Graph) -> Graph:
     """Replace nodes that read only constants, and Shapes of static tensors, by their values.
 
     Left alone are random operators, DequantizeLinear, other domains, whatever reads an
-    overridable initializer, and results past 1 MiB that are larger than their inputs.
+    overridable initializer, and what would make the file grow: results past 1 MiB that are larger
+    than their inputs, and copies past 64 KiB of a weight that another node still needs.
     """
     with graph.transaction(label="fold_constants"):
-        graph.find(where=lambda node: not node.domain).each(_fold)
+        _fold_all(graph)
         return _give_ranges_scalars(graph)
 
 

@@ -48,9 +48,10 @@ def fuse_gelu(graph: Graph) -> Graph:
 
 @rule(lambda op, x, *, form: op.Gelu(x, approximate=form))
 def spelled_out_gelu(op: Builder, x: Tensor, form: str) -> Any:
+    # The gate is scaled first, or the product overflows in float16 where the result does not.
     if form == "tanh":
-        return x * (op.Tanh((x + x * x * x * _CUBIC) * _TANH_SCALE) + 1) * 0.5
-    return x * (op.Erf(x / _ROOT_2) + 1) * 0.5
+        return x * ((op.Tanh((x + x * x * x * _CUBIC) * _TANH_SCALE) + 1) * 0.5)
+    return x * ((op.Erf(x / _ROOT_2) + 1) * 0.5)
 
 
 def decompose_gelu(graph: Graph) -> Graph:
@@ -78,9 +79,9 @@ def fuse_hard_swish(graph: Graph) -> Graph:
 
 @rule(lambda op, x: op.HardSwish(x))
 def spelled_out_hard_swish(op: Builder, x: Tensor) -> Any:
-    return x * op.Clip(x + 3, 0, 6) / 6
+    return x * (op.Clip(x + 3, 0, 6) / 6)  # `x * 6` can overflow in float16.
 
 
 def decompose_hard_swish(graph: Graph) -> Graph:
-    """Replace each HardSwish node by Add, Clip, Mul and Div."""
+    """Replace each HardSwish node by Add, Clip, Div and Mul."""
     return graph.rewrite(spelled_out_hard_swish)

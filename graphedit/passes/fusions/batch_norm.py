@@ -6,10 +6,33 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.passes.common import absorb, constant_or_zero, only_reader
+from graphedit.passes.common import (
+    SMALL_BYTES,
+    absorb,
+    byte_count,
+    constant_or_zero,
+    is_settled,
+    narrowed,
+    only_reader,
+)
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node
+
+# From this opset on, a Gemm's result need not be a matrix.
+_GEMM_OF_ANY_RANK = 29
+
+
+def _makes_channels(node: Node) -> bool:
+    """Whether axis 1 of its result is the one that its weights have a row or a column for."""
+    if node.op_type == "Gemm":
+        return node.graph.opset < _GEMM_OF_ANY_RANK or len(node.output.proved_shape or ()) == 2
+    return node.op_type in ("Conv", "ConvTranspose")
+
+
+def _would_copy_much(node: Node) -> bool:
+    weights = node.inputs[1]
+    return byte_count(weights) > SMALL_BYTES and (len(weights.consumers) > 1 or weights.is_output)
 
 
 def _scaled_weights(node: Node, factors: Any) -> Any:
@@ -30,20 +53,20 @@ def _fold_batch_norm(norm: Node) -> None:
     is_training = (
         norm.argument("training_mode") or len(norm.outputs) > 1 or norm.argument("is_test") == 0
     )
-    if is_training or node is None or node.domain or only_reader(x) is not norm:
+    if is_training or node is None or not is_settled(node) or only_reader(x) is not norm:
         return
-    if node.op_type not in ("Conv", "ConvTranspose", "Gemm") or norm.argument("spatial") == 0:
+    if not _makes_channels(node) or norm.argument("spatial") == 0 or _would_copy_much(node):
         return
     bias = constant_or_zero(node, 2)
     if bias is None or not all(t.is_constant for t in (node.inputs[1], *parameters)):
         return
     scale, shift, mean, variance = (t.value.astype(np.float64) for t in parameters)
-    factors = scale / np.sqrt(variance + norm.argument("epsilon"))
     dtype = node.inputs[1].dtype
-    with np.errstate(over="ignore"):
-        weights = _scaled_weights(node, factors).astype(dtype)
+    with np.errstate(all="ignore"):
+        factors = scale / np.sqrt(variance + norm.argument("epsilon"))
+        weights = narrowed(_scaled_weights(node, factors), dtype)
         bias = ((bias * node.argument("beta", 1) - mean) * factors + shift).astype(dtype)
-    if np.isfinite(weights).all() and np.isfinite(bias).all():
+    if weights is not None and np.isfinite(bias).all():
         node.set_input(1, weights).set_input(2, bias)
         if node.op_type == "Gemm":
             node.set_attrs(beta=None)
@@ -53,7 +76,8 @@ def _fold_batch_norm(norm: Node) -> None:
 def fold_batch_norm(graph: Graph) -> Graph:
     """Fold each BatchNormalization into the Conv, ConvTranspose or Gemm that alone feeds it.
 
-    One in training mode is left as it is.
+    Left alone are one in training mode, weights past 1 MiB that another node reads too, and
+    weights that would no longer fit their type.
     """
-    graph.find("BatchNormalization", where=lambda node: not node.domain).each(_fold_batch_norm)
+    graph.find("BatchNormalization", where=is_settled).each(_fold_batch_norm)
     return graph

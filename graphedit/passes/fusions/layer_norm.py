@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.passes.common import replacing, require_fusable, require_opset
+from graphedit.passes.common import is_settled, replacing, require_narrow_float, require_opset
 from graphedit.rewrite.rules import require, rule
 
 if TYPE_CHECKING:
     from graphedit import Builder, Graph, Match, Node, Tensor
+
+_FIRST_NEGATIVE_AXES, _FIRST_CAST_LIKE, _FIRST_DEFINITION = 11, 15, 17
 
 
 def _normalized(op: Any, x: Any, epsilon: Any, *, axes: Any) -> Any:
@@ -25,10 +27,8 @@ def _parameter(tensor: Tensor, shape: tuple[Any, ...], x: Tensor) -> Any:
     own = tensor.proved_shape
     require(own is not None, f"the shape of {tensor.name} is unknown")
     assert own is not None
-    if len(own) == len(shape) and all(
-        a == b or (isinstance(a, int) and a > 1 and not isinstance(b, int))
-        for a, b in zip(own, shape, strict=True)
-    ):
+    # A free size of `x` may be 1, which Mul and Add stretch and LayerNormalization does not.
+    if own == shape and None not in own:
         return tensor
     fits = all(
         a in (1, b) for a, b in zip(own[::-1], (*shape[::-1], *[1] * len(own)), strict=False)
@@ -36,7 +36,7 @@ def _parameter(tensor: Tensor, shape: tuple[Any, ...], x: Tensor) -> Any:
     is_static = all(isinstance(size, int) for size in shape)
     require(
         fits and is_static and tensor.is_constant and len(own) <= len(x.proved_shape or shape),
-        f"{tensor.name} does not have the shape of the normalized axes",
+        f"{tensor.name} is not proved to have the shape of the normalized axes",
     )
     return np.broadcast_to(tensor.value.reshape(tensor.value.shape[-len(shape) :]), shape)
 
@@ -50,7 +50,7 @@ def layer_norm(
     scale: Any = None,
     bias: Any = None,
 ) -> Any:
-    require_fusable(x, match)
+    require_narrow_float(x, match)
     rank = len(x.proved_shape or ())
     trailing = sorted(axis - rank if axis >= 0 else axis for axis in axes or ())
     require(
@@ -84,33 +84,55 @@ _FORMS = [
 
 def fuse_layer_norm(graph: Graph) -> Graph:
     """Replace normalization over the last axes by a LayerNormalization node. Needs opset 17."""
-    require_opset(graph, "LayerNormalization", 17)
+    require_opset(graph, "LayerNormalization", _FIRST_DEFINITION)
     with graph.transaction(label="fuse_layer_norm"):
         for form in _FORMS:
             graph.rewrite(form(layer_norm))
     return graph
 
 
+def _normalized_axes(node: Node) -> list[int]:
+    x, axis = node.inputs[0], node.argument("axis", -1)
+    rank, counts_back = len(x.proved_shape or ()), node.graph.opset >= _FIRST_NEGATIVE_AXES
+    require(
+        rank or (axis < 0 and counts_back),
+        f"The rank of {x.name!r} is unknown. State it with set_type().",
+    )
+    axes = range(axis if axis < 0 else axis - rank, 0)
+    return [axis if counts_back else axis + rank for axis in axes]
+
+
+def _in_type_of(tensor: Tensor, model: Tensor) -> Any:
+    op = tensor.graph.op
+    if model.dtype is not None:
+        return tensor if tensor.dtype == model.dtype else op.Cast(tensor, to=model.dtype)
+    require(
+        tensor.graph.opset >= _FIRST_CAST_LIKE,
+        f"The type of {model.name!r} is unknown. State it with set_type().",
+    )
+    return op.CastLike(tensor, model)
+
+
 def _spelled_out(node: Node) -> list[Tensor | None]:
-    op, (x, scale, *bias) = node.graph.op, node.inputs
-    axis, rank = node.argument("axis"), len(x.proved_shape or ())
-    require(axis < 0 or rank, f"The rank of {x.name!r} is unknown. State it with set_type().")
-    axes = list(range(axis if axis < 0 else axis - rank, 0))
+    """onnxruntime writes the operator below opset 17 too, where no schema gives the defaults."""
+    op, (x, scale, *bias), axes = node.graph.op, node.inputs, _normalized_axes(node)
     # The statistics are taken in float32: the squares of 16-bit floats overflow.
-    is_narrow = x.dtype is not None and x.dtype.itemsize < 4
-    wide = op.Cast(x, to=np.float32) if is_narrow else x
+    may_be_narrow = x.dtype is None or x.dtype.itemsize < 4
+    wide = op.Cast(x, to=np.float32) if may_be_narrow else x
     mean = op.ReduceMean(wide, axes=axes)
     centred = wide - mean
-    deviation = op.Sqrt(op.ReduceMean(centred**2, axes=axes) + node.argument("epsilon"))
-    result = centred / deviation
-    result = (op.Cast(result, to=x.dtype) if is_narrow else result) * scale
+    deviation = op.Sqrt(op.ReduceMean(centred**2, axes=axes) + node.argument("epsilon", 1e-5))
+    is_alike = scale.dtype is None and node.graph.opset >= _FIRST_DEFINITION
+    result = _in_type_of(centred / deviation, x if is_alike else scale) * scale
     results = [result + bias[0] if bias and bias[0] else result]
     for index, output in enumerate(node.outputs[1:]):
         statistic = None
         if output is not None and (output.consumers or output.is_output):
             statistic = op.Reciprocal(deviation) if index else mean
         needs_cast = statistic is not None and statistic.dtype != output.dtype
-        results.append(op.Cast(statistic, to=output.dtype) if needs_cast else statistic)
+        results.append(
+            op.Cast(statistic, to=node.argument("stash_type", 1)) if needs_cast else statistic
+        )
     return results
 
 
@@ -120,6 +142,6 @@ def _decompose(node: Node) -> None:
 
 
 def decompose_layer_norm(graph: Graph) -> Graph:
-    """Replace each LayerNormalization node by ReduceMean and arithmetic."""
-    graph.find("LayerNormalization", where=lambda node: not node.domain).each(_decompose)
+    """Replace each LayerNormalization node by ReduceMean and arithmetic, at any opset."""
+    graph.find("LayerNormalization", where=is_settled).each(_decompose)
     return graph

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphedit.errors import EditError
-from graphedit.passes.common import absorb, constant_or_zero, only_reader
+from graphedit.passes.common import absorb, constant_or_zero, narrowed, only_reader
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node
@@ -39,8 +39,10 @@ def _convolve(node: Node) -> None:
         return
     if following is not None:
         add, bias = following
-        conv.set_input(2, (constant_or_zero(conv, 2) + bias.astype(np.float64)).astype(bias.dtype))
-        absorb(add, output)
+        total = narrowed(constant_or_zero(conv, 2) + bias.astype(np.float64), bias.dtype)
+        if total is not None:
+            conv.set_input(2, total)
+            absorb(add, output)
 
 
 def matmul_to_conv(graph: Graph) -> Graph:
