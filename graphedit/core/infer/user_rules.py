@@ -54,4 +54,14 @@ def output_facts(
 
 def _fact(dtype: Any, shape: Any) -> Fact:
     elem = 0 if dtype is None else arrays.elem_type(dtype)
+    if isinstance(shape, list | tuple):
+        shape = list(map(_worked_out, shape))
     return Fact(elem, facts.checked_shape(shape), is_opaque=shape is None)
+
+
+def _worked_out(size: object) -> object:
+    """An expression that is written for symbols may be given numbers, as in `(16)//2`."""
+    with suppress(ValueError):
+        if isinstance(size, str) and isinstance(number := parse(size), int):
+            return number
+    return size
