@@ -12,7 +12,7 @@ import typer
 
 import graphedit
 from graphedit.cli import composing, demo, editing, output, reports
-from graphedit.errors import GraphEditError, VerificationError
+from graphedit.errors import GraphEditError, VerificationError, VerificationWarning
 
 # The library's errors give their cure in Python. This is the same cure in a shell.
 _HINTS = {
@@ -71,11 +71,18 @@ def _explained(error: Exception) -> str:
     return f"{type(error).__name__}: {error} (set GRAPHEDIT_TRACEBACK=1 to see where)"
 
 
+def _complain(label: str, message: str) -> None:
+    output.complain(label, message)
+    if hint := next((hint for call, hint in _HINTS.items() if call in message), None):
+        output.complain("hint", hint)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run the command, and give its exit status."""
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: output.complain("warning", message)
+        warnings.showwarning = lambda message, *_: _complain("warning", str(message))
+        warnings.simplefilter("default", VerificationWarning)  # Even if Python's are turned off.
         try:
             return int(app(arguments, prog_name="graphedit", standalone_mode=False) or 0)
         except (KeyboardInterrupt, typer.Abort):
@@ -83,8 +90,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except Exception as error:
             if os.environ.get("GRAPHEDIT_TRACEBACK"):
                 raise
-            message = _explained(error)
-            output.complain("error", message)
-            if hint := next((hint for call, hint in _HINTS.items() if call in message), None):
-                output.complain("hint", hint)
+            _complain("error", _explained(error))
             return output.DIFFERENT if isinstance(error, VerificationError) else output.ERROR

@@ -85,7 +85,7 @@ def fix_shapes(
     graph = load(model)
     sizes, inputs = options.sizes(dim, graph), graph.inputs.names
     if batch is not None:
-        graph.set_batch(int(batch) if batch.lstrip("-").isdecimal() else batch)
+        graph.set_batch(batch)
     if symbols := {name: size for name, size in sizes.items() if isinstance(size, int)}:
         graph.fix_dims(symbols)
     for name, shape in sizes.items():

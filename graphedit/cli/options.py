@@ -63,6 +63,11 @@ def sizes(typed: list[str] | None, *graphs: Graph) -> Sizes:
                 "1,3,224,224 or 1x3x224x224."
             )
         shape = tuple(map(int, parts))
+        is_symbol = name in symbols and all(tensor.name != name for tensor in inputs)
+        if len(shape) > 1 and (is_symbol or re.search(r",0\d", inner)):  # As in 1,024.
+            raise UsageError(
+                f"{value!r} is no size for {name!r}. Give a count in plain digits, such as 1024."
+            )
         size = shape if len(shape) > 1 or name in vectors else shape[0]
         if found.setdefault(name, size) != size:
             raise UsageError(f"{name!r} is given two sizes. Keep one.")

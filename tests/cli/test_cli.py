@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -158,6 +159,25 @@ def test_shapes_may_be_typed_in_several_ways(call, shape):
     assert ge.load("out.onnx").outputs[0].shape == (1, 8, 16)
 
 
+@pytest.mark.parametrize("typed", ["8", " 8", "+8", "08"])
+def test_a_batch_in_digits_is_a_number(call, typed):
+    call(["fix-shapes", "m.onnx", "--batch", typed, "-o", "out.onnx"])
+    assert ge.load("out.onnx").inputs[0].shape[0] == 8
+
+
+@pytest.mark.parametrize("setting", ["default", "ignore", "error"])
+def test_a_warning_is_a_plain_line(call, setting):
+    text = """(float[N] x) => (float[N] y) <bool never = {0}> { y = If(never) <
+        then_branch = t () => (float[N] a) { a = %s(x) },
+        else_branch = e () => (float[N] b) { b = Relu(x) }> }"""
+    for op_type in ("Neg", "Abs"):
+        graph(text % op_type).save(f"{op_type}.onnx")
+    with warnings.catch_warnings(action=setting, category=ge.VerificationWarning):
+        lines = call("verify Neg.onnx Abs.onnx").err.splitlines()
+    assert lines[0].startswith("warning: ") and "then_branch" in lines[0]
+    assert all(line.startswith(("warning: ", "hint: ")) and ".py" not in line for line in lines)
+
+
 def test_a_vector_takes_a_single_size(call):
     graph("(float[N] x) => (float[N] y) { y = Neg(x) }").save("v.onnx")
     assert "float32[5]" in call("fix-shapes v.onnx --dim x=5 -o out.onnx").out
@@ -209,6 +229,14 @@ def test_split_and_merge(call):
         ("apply m.onnx mine.py:broken -o out.onnx", "line 8 of mine.py: ZeroDivisionError"),
         ("apply m.onnx absent.py:f -o out.onnx", "not a file"),
         ("apply m.onnx m.onnx:f -o out.onnx", "cannot be imported"),
+        ("fix-shapes m.onnx --batch 1,024 -o out.onnx", "plain digits"),
+        ("fix-shapes m.onnx --batch 1.5 -o out.onnx", "plain digits"),
+        ("fix-shapes m.onnx --batch 1e3 -o out.onnx", "plain digits"),
+        ("fix-shapes m.onnx --batch=-1 -o out.onnx", "no batch size"),
+        ("fix-shapes m.onnx --batch 0 -o out.onnx", "no batch size"),
+        ("fix-shapes m.onnx --dim batch=1,024 -o out.onnx", "plain digits"),
+        ("fix-shapes m.onnx --dim x=1,024,16 -o out.onnx", "plain digits"),
+        ("verify m.onnx m.onnx --dim length=1,500", "plain digits"),
         ("fix-shapes m.onnx -o out.onnx", "Say what to fix"),
         ("fix-shapes m.onnx --dim z=1,2 -o out.onnx", "no input 'z'"),
         ("convert m.onnx --opset 999 -o out.onnx", "no opset 999"),
