@@ -201,6 +201,19 @@ def _ever_attributes(domain: str, op_type: str) -> Collection[str]:
     return {name for raw in _history().get((domain, op_type), ()) for name in raw.attributes}
 
 
+@cache
+def versions(op_type: str) -> tuple[int, ...]:
+    """The opsets at which ONNX defined, redefined or deprecated an operator of its own domain."""
+    return tuple(raw.since_version for raw in _history().get(("", op_type), ()))
+
+
+@cache
+def definition(op_type: str, version: int) -> Schema | None:
+    """As `lookup` in ONNX's own domain, but a deprecated definition counts."""
+    since = max((since for since in versions(op_type) if since <= version), default=None)
+    return None if since is None else _schema(op_type, since, "")
+
+
 def latest(op_type: str, domain: str = "") -> Schema | None:
     return lookup(op_type, 10_000, domain)
 

@@ -1,54 +1,37 @@
-"""Moving a model to another opset.
-
-onnx's converter sees one node at a time. So it has nothing to drop, handles stay valid, and a
-refusal can name its node.
-"""
+"""Moving a model to another opset, node by node. `ops/versions/` knows how each operator moves."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from onnx import IR_VERSION, AttributeProto, GraphProto, NodeProto, TensorProto, version_converter
+from onnx import IR_VERSION, defs
 
 from graphedit.core.check.ir_version import need
-from graphedit.core.infer import inference, onnx_inference
-from graphedit.core.ir import attributes, constants, order, reading, scopes
-from graphedit.core.mutate import build, header, primitives, wiring
+from graphedit.core.infer import declarations, inference
+from graphedit.core.ir import constants, order, reading, scopes
+from graphedit.core.mutate import build, declaring, graft, header, primitives, wiring
 from graphedit.core.mutate.editing import edit
-from graphedit.core.mutate.graft import Graft
 from graphedit.edits.files import require_model
 from graphedit.edits.replace import Replacement
 from graphedit.errors import EditError
-from graphedit.ops import facts, schemas
+from graphedit.ops import facts, schemas, versions
 from graphedit.storage import arrays, wire
+from graphedit.targets.drafting import Drafter, Plan
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
     from graphedit.node import Node
-    from graphedit.tensor import Tensor
 
-# The opsets at which an operator began to compute something else from the same arguments.
-_NEW_MEANING = {
-    **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), 13),
-    "Scan": 9,
-    "Resize": 11,
-    "RoiAlign": 16,
-    "DFT": 20,
-    "GridSample": 20,
-    "GroupNormalization": 21,
-}
-# Attribute values that came later than their attribute.
-_NEW_VALUES = {"wrap": 19, "half_pixel_symmetric": 19, "max": 18, "min": 18}
-_FIRST_NEGATIVE_AXES = 11
-_FLOAT_MODULUS = 28
 _DECOMPOSABLE = {"Gelu": "gelu", "LayerNormalization": "layer_norm", "HardSwish": "hard_swish"}
+# Before this opset, a Constant node holds only floats.
+_CONSTANTS_OF_ANY_TYPE = 9
 
 
 def convert_opset(graph: Graph, version: int, *, ir_version: int | None = None) -> Graph:
     """Move the model, its bodies and its functions to another version of ONNX's operators.
 
-    The IR version becomes one that fits, or `ir_version`. A refusal names the node.
+    Each node computes the same afterwards, or a refusal names it. The IR version becomes one
+    that fits, or `ir_version`.
 
     >>> g = ge.example().convert_opset(17)
     >>> g.opset, g.ir_version
@@ -56,211 +39,188 @@ def convert_opset(graph: Graph, version: int, *, ir_version: int | None = None) 
     """
     require_model(graph, "convert_opset()")
     with edit(graph, f"convert_opset {version}"):
-        fitting, (needed, cause) = header.least_ir_version(version), need(graph)
-        if ir_version is None:
-            ir_version = max(fitting, needed, graph.ir_version if version >= graph.opset else 0)
-        elif not isinstance(ir_version, int) or not needed <= ir_version <= IR_VERSION:
-            raise EditError(
-                f"This model cannot have IR version {ir_version!r}. For {cause}, give one "
-                f"from {needed} to {IR_VERSION}."
-            )
-        roots = (graph, *graph.functions.values())
-        planner = _Planner(version)
-        nodes = [n for root in roots for n in order.walk(root) if not n.domain and not n.function]
-        plans = {node: plan for node in nodes if (plan := planner.plan(node)) is not None}
-        sound = [node for node in plans if not inference.objection(node)]
+        ir_version = _ir_version(graph, version, ir_version)
+        roots = [graph, *(f for f in reading.local_functions(graph) if f.opset)]
+        _require_convertible(graph, roots, version)
+        conversion = _Conversion(graph, version)
+        for root in roots:
+            conversion.plan(root)
+        stated = {tensor: declarations.shown(tensor) for tensor in graph.outputs}
         header.set_ir_version(graph, ir_version)
         for root in roots:
-            if root is graph or root.opset:
-                header.set_opset(root, "", version)
-        for node, plan in plans.items():
-            with Replacement(node) as replacement:
-                _carry_out(plan, replacement)
-        for node in sound:
-            if not node.is_removed and (
-                problem := build.violation(node) or inference.objection(node)
-            ):
-                raise _refusal(node, version, problem)
+            header.set_opset(root, "", version)
+        conversion.carry_out()
+        # onnx infers less for some older operators, and an output has to state its rank.
+        for tensor, fact in stated.items():
+            if fact.dims is not None and declarations.shown(tensor).dims is None:
+                declaring.declare(tensor, fact)
     return graph
 
 
-def _refusal(node: Node, version: int, cause: str) -> EditError:
-    cure = "Replace that node first, or choose another opset."
-    if node.op_type in _DECOMPOSABLE:
-        cure = f"Apply passes.decompose_{_DECOMPOSABLE[node.op_type]} first."
-    elif scopes.is_function(scopes.root_of(node.graph)):
-        cure = "Apply passes.inline_functions first."
-    return EditError(
-        f"{scopes.label(node)} cannot move to opset {version}: {cause.rstrip('.')}. {cure}"
-    )
-
-
-class _Planner:
-    """A plan is a graph that computes `out0`, ... from `in0`, ... at the new opset."""
-
-    def __init__(self, version: int) -> None:
-        self.version = version
-        self.converted: dict[bytes, GraphProto] = {}
-
-    def plan(self, node: Node) -> GraphProto | None:
-        source = node.graph.opset
-        old, new = constants.schema_of(node), schemas.lookup(node.op_type, self.version)
-        if old is new:
-            return None
-        if old is None or build.violation(node):
-            raise _refusal(node, self.version, build.violation(node) or "it is unknown")
-        low, high = sorted((source, self.version))
-        keeps_meaning = not low < _NEW_MEANING.get(node.op_type, 0) <= high
-        is_opaque = bool(node.subgraphs) or any(a.ref_attr_name for a in _attributes(node))
-        # Downwards the converter mostly gives up, though few operators changed after opset 11.
-        is_simple = is_opaque or low >= _FIRST_NEGATIVE_AXES or node.op_type == "Constant"
-        if (
-            new
-            and keeps_meaning
-            and is_simple
-            and (plan := _respelled(node, old, new, self.version))
-        ):
-            return plan
-        if is_opaque or (self.version < source and (new is None or (keeps_meaning and is_simple))):
-            cause = "does not exist there" if new is None else "cannot take these arguments there"
-            raise _refusal(node, self.version, f"{node.op_type} {cause}")
-        plan = self._converted(node)
-        if source < _NEW_MEANING["Resize"] <= self.version and node.op_type in (
-            "Resize",
-            "Upsample",
-        ):
-            plan = self._with_old_sampling(node, plan)
-        return plan
-
-    def _converted(self, node: Node) -> GraphProto:
-        model = onnx_inference.model_around(
-            node, tuple(None if t is None else _plain(t) for t in node.inputs)
+def _ir_version(graph: Graph, opset: int, asked: int | None) -> int:
+    fitting, (needed, cause) = header.least_ir_version(opset), need(graph)
+    if asked is None:
+        return max(fitting, needed, graph.ir_version if opset >= graph.opset else 0)
+    if not isinstance(asked, int) or not needed <= asked <= IR_VERSION:
+        raise EditError(
+            f"This model cannot have IR version {asked!r}. For {cause}, give one "
+            f"from {needed} to {IR_VERSION}."
         )
-        for index, tensor in enumerate(node.outputs):
-            if tensor is not None:
-                model.graph.output.add(name=f"out{index}", type=facts.type_proto(_plain(tensor)))
-        model.graph.node[0].ClearField("doc_string")
-        model.graph.node[0].ClearField("metadata_props")
-        key = model.SerializeToString()
-        if key not in self.converted:
+    return asked
+
+
+def _require_convertible(graph: Graph, roots: list[Graph], version: int) -> None:
+    newest, source = defs.onnx_opset_version(), max(root.opset for root in roots)
+    if source > newest:
+        raise EditError(
+            f"The model has opset {source}, and the installed onnx knows 1 to {newest}, so it "
+            "cannot tell what changed. Upgrade onnx."
+        )
+    # Graphs that are kept as they were loaded, with the opset that they are read in.
+    kept = [(info, graph.opset) for info in reading.model_header(graph).training_info]
+    for root in roots:
+        kept += [(a, root.opset) for a in getattr(reading.scope_proto(root), "attribute_proto", ())]
+    for message, opset in kept:
+        for node in wire.messages_in(message, "NodeProto"):
+            steps = versions.steps(wire.text(node.op_type), opset, version)
+            if not scopes.plain_domain(node.domain) and any(step.changes for step in steps):
+                raise EditError(
+                    f"A training graph or a function's default graph has a {node.op_type} node, "
+                    f"which differs at opset {version}. Those graphs cannot be converted."
+                )
+
+
+class _Conversion:
+    """All nodes are planned before any changes, while their types can still be read."""
+
+    def __init__(self, graph: Graph, version: int) -> None:
+        self.version, self.drafter = version, Drafter(graph)
+        self.plans: dict[Node, Plan] = {}
+        # The planned nodes that onnx had no objection to.
+        self.sound: list[Node] = []
+        # Constant nodes that may be left without readers, with what blocks each, if anything.
+        self.constants: dict[Node, str | None] = {}
+
+    def plan(self, root: Graph) -> None:
+        if root.opset == self.version:
+            return
+        for node in order.walk(root):
+            if node.domain or node.function:
+                continue
             try:
-                self.converted[key] = version_converter.convert_version(model, self.version).graph
-            except Exception as error:  # onnx's C++ raises many kinds.
-                cause = " ".join(str(error).rpartition("failed: ")[2].split())
-                raise _refusal(node, self.version, f"onnx's converter says: {cause}") from error
-        return self.converted[key]
+                self._plan_node(node, root.opset)
+            except versions.BlockedError as error:
+                if node.op_type != "Constant":
+                    raise self._refusal(node, str(error)) from None
+                self.constants[node] = str(error)
 
-    def _with_old_sampling(self, node: Node, plan: GraphProto) -> GraphProto:
-        """From opset 11, Resize samples at pixel centres unless it is told otherwise."""
-        settings = {"coordinate_transformation_mode": "asymmetric"}
-        if constants.attribute(node, "mode") == "nearest":
-            scales = [1]  # Upsample only enlarges.
-            if node.op_type == "Resize":
-                scales = node.inputs[1].value.tolist() if node.inputs[1].is_constant else []
-            if not scales or min(scales) < 1 < max(scales):
-                cause = "its rounding depends on its scales, which are mixed or computed"
-                raise _refusal(node, self.version, cause)
-            settings["nearest_mode"] = "ceil" if min(scales) < 1 else "floor"
-        plan = wire.clone(plan)
-        for proto in plan.node:
-            if proto.op_type == "Resize":
-                build.with_attributes(node.graph, proto, None, settings, {})
-        return plan
+    def _plan_node(self, node: Node, opset: int) -> None:
+        if node.op_type == "Constant" and constants.held_by_node(node) is None:
+            self.constants[node] = None
+        source = _last_valid_opset(node.op_type, opset)
+        steps = versions.steps(node.op_type, source, self.version)
+        if not steps:
+            return
+        _require_well_formed(node, source)
+        draft = self.drafter.draft(node, source)
+        if not any(step.changes for step in steps):  # Only its types have to be checked.
+            versions.convert(draft, self.version)
+            return
+        plan = Plan(node, draft)
+        for converted in versions.convert(draft, self.version):
+            plan.add(converted)
+        self.plans[node] = plan
+        if not inference.objection(node):
+            self.sound.append(node)
 
+    def carry_out(self) -> None:
+        were_used = {node for node in self.constants if _is_used(node)}
+        for node, plan in self.plans.items():
+            with Replacement(node) as replacement:
+                _carry_out(plan, replacement)
+        for node, cause in self.constants.items():
+            if not _is_used(node) and (cause or node in were_used):
+                wiring.drop_unused(node)
+            elif cause and not self._make_initializer(node):
+                raise self._refusal(node, cause)
+        for node in self.sound:
+            if not node.is_removed and (problem := inference.objection(node)):
+                raise self._refusal(node, problem)
 
-def _attributes(node: Node) -> Sequence[AttributeProto]:
-    return reading.node_proto(node).attribute
-
-
-def _plain(tensor: Tensor) -> facts.Fact:
-    known = inference.fact(tensor)
-    return known._replace(values=known.values if tensor.is_constant else None)
-
-
-def _respelled(
-    node: Node, old: schemas.Schema, new: schemas.Schema, version: int
-) -> GraphProto | None:
-    """The same node under the new schema, if that needs no more than moving arguments."""
-    is_float_modulus = node.op_type == "Mod" and arrays.is_float(node.inputs[0].dtype)
-    if is_float_modulus and not node.argument("fmod") and version < _FLOAT_MODULUS:
-        return None
-    proto = onnx_inference.stand_in(node)
-    own = {attribute.name: attribute for attribute in _attributes(node)}
-    differing = {
-        n: a for n, a in old.defaults.items() if n in new.attributes and new.defaults.get(n) != a
-    }
-    settings: dict[str, Any] = {}
-    for name, attribute in {**differing, **own}.items():
-        if _NEW_VALUES.get(wire.text(attribute.s), 0) > version and node.op_type != "RoiAlign":
-            return None
-        if name in new.attributes or new.input_for_attribute(name) is not None:
-            settings[name] = attribute
-        elif not _is_default(node, old, attribute):
-            return None
-    if "num_outputs" in new.attributes and "split" not in own and not any(node.inputs[1:]):
-        settings.setdefault("num_outputs", len(node.outputs))
-    inputs, settings = schemas.respell(new, [name or None for name in proto.input], settings)
-    plan = GraphProto()
-    for name, value in settings.items():
-        if isinstance(value, str):  # The name of an input that has become an attribute.
-            tensor = node.inputs[int(value.removeprefix("in"))]
-            if not tensor.is_constant:
-                return None
-            settings[name] = tensor.value if tensor.value.size else None
-    for index, value in enumerate(inputs):
-        if isinstance(value, AttributeProto):
-            if value.ref_attr_name:
-                return None
-            elems = new.allowed_elems(new.type_of_input(index))
-            dtype = arrays.numpy_dtype(elems[0] if len(elems) == 1 else TensorProto.FLOAT)
-            array = constants.from_python(attributes.decode(value), dtype, value.name)
-            plan.initializer.append(arrays.to_proto(array))
-            plan.initializer[-1].name = inputs[index] = value.name
-    result = NodeProto(
-        op_type=node.op_type, input=[name or "" for name in inputs], output=proto.output
-    )
-    for name, value in settings.items():
-        if value is not None:
-            result.attribute.append(
-                attributes.encode(node.op_type, name, value, new.attributes[name])
-            )
-    plan.node.append(result)
-    return None if new.violation(inputs, len(result.output), result.attribute) else plan
-
-
-def _is_default(node: Node, schema: schemas.Schema, attribute: AttributeProto) -> bool:
-    if attribute.ref_attr_name:
-        return False
-    name, value = attribute.name, attributes.decode(attribute)
-    if name == "num_outputs":  # Before it, the parts had to be equal.
-        shape = node.inputs[0].proved_shape
-        size = shape[constants.attribute(node, "axis")] if shape else None
-        return not isinstance(size, int) or size % value == 0
-    if name in schema.defaults and attributes.decode(schema.defaults[name]) == value:
+    def _make_initializer(self, node: Node) -> bool:
+        """Says whether it could. An initializer may have any type that its readers take."""
+        held = constants.held_by_node(node)
+        if held is None or self.version >= _CONSTANTS_OF_ANY_TYPE or _is_in_function(node):
+            return False
+        dense = arrays.dense_part(held)
+        if dense is not held or dense.data_type not in facts.ELEMS:
+            return False
+        with Replacement(node) as replacement:
+            replacement.finish([build.loose_constant(node.graph, node.output.value, "value")])
         return True
-    return constants.is_implied(node, name, value)
+
+    def _refusal(self, node: Node, cause: str) -> EditError:
+        cure = "Replace that node first, or choose another opset."
+        is_too_old = schemas.lookup(node.op_type, self.version) is None
+        if node.op_type in _DECOMPOSABLE and is_too_old:
+            cure = f"Apply passes.decompose_{_DECOMPOSABLE[node.op_type]} first."
+        elif _is_in_function(node) and not is_too_old:
+            cure = "Apply passes.inline_functions first, or choose another opset."
+        elif cause.endswith(("is not proved", "is not known")):
+            cure = "State it with set_type(), or choose another opset."
+        return EditError(
+            f"{scopes.label(node)} cannot move to opset {self.version}: {cause.rstrip('.')}. {cure}"
+        )
 
 
-def _carry_out(plan: GraphProto, replacement: Replacement) -> None:
+def _is_used(node: Node) -> bool:
+    return any(tensor and scopes.is_used(tensor) for tensor in node.outputs)
+
+
+def _is_in_function(node: Node) -> bool:
+    return scopes.is_function(scopes.root_of(node.graph))
+
+
+def _last_valid_opset(op_type: str, opset: int) -> int:
+    """A node that outlived its operator, as an Upsample at opset 11, means what it last meant."""
+    defined = schemas.versions(op_type)
+    is_gone = len(defined) > 1 and opset >= defined[-1] and not schemas.latest(op_type)
+    return defined[-1] - 1 if is_gone else opset
+
+
+def _require_well_formed(node: Node, source: int) -> None:
+    """A node from before its operator, as onnxruntime's LayerNormalization, is the first one."""
+    is_users = ("", node.op_type) in schemas.defined and not schemas.lookup(node.op_type, source)
+    if not source or is_users:
+        raise versions.BlockedError("its own opset does not say what it computes")
+    defined, count = schemas.versions(node.op_type), len(node.outputs)
+    schema = schemas.definition(node.op_type, max([source, *defined[:1]]))
+    given = list(reading.node_proto(node).attribute)
+    if schema and source < schema.since:  # What it has besides is checked at the target.
+        given = [a for a in given if a.name in schema.attributes]
+    if problem := schema and schema.violation(node.inputs, count, given):
+        raise versions.BlockedError(f"it is invalid already, as {node.op_type} {problem}")
+
+
+def _carry_out(plan: Plan, replacement: Replacement) -> None:
     """A node that keeps its operator and its outputs is changed in place."""
-    node = replacement.node
+    node, protos = replacement.node, plan.graph.node
     known = {f"in{index}": tensor for index, tensor in enumerate(node.inputs)}
-    graft = Graft(node.graph, known, replacement.prefix)
-    read = {name for proto in plan.node for name in proto.input}
-    for weight in plan.initializer:
-        if weight.name not in known and weight.name in read:
-            graft.constant(weight)
-    *earlier, last = plan.node
-    outputs = list(onnx_inference.stand_in(node).output)
-    if last.op_type != node.op_type or list(last.output) != outputs:
-        made = [graft.node(proto) for proto in plan.node]
-        successor = next((new for new in made if new.op_type == node.op_type), made[-1])
-        replacement.finish([graft.resolve(name) for name in outputs], successor=successor)
+    copier = graft.Graft(node.graph, known, replacement.prefix)
+    for weight in plan.graph.initializer:
+        copier.constant(weight)
+    *earlier, last = protos
+    outputs = [f"out{index}" if tensor else "" for index, tensor in enumerate(node.outputs)]
+    is_in_place = plan.successor == len(earlier) and last.op_type == node.op_type
+    if not is_in_place or list(last.output) != outputs:
+        made = [copier.node(proto) for proto in protos]
+        results = [copier.known.get(name) for name in outputs]
+        replacement.finish(results, successor=made[plan.successor])
         return
     for proto in earlier:
-        graft.node(proto)
-    inputs = tuple(map(graft.resolve, last.input))
+        copier.node(proto)
+    inputs = tuple(map(copier.resolve, last.input))
     if inputs != node.inputs:
         wiring.connect(node, inputs)
-    if {a.name: a for a in last.attribute} != {a.name: a for a in _attributes(node)}:
+    if list(last.attribute) != list(reading.node_proto(node).attribute):
         primitives.set_attribute_protos(node, last.attribute)
