@@ -84,8 +84,10 @@ def assert_same(g, reference, *many_feeds, tolerance=1e-4, check=True):
     reference = reference.to_model() if isinstance(reference, ge.Graph) else reference
     for feeds in many_feeds or [sampled(reference, 2), sampled(reference, 3)]:
         for actual, expected in zip(run(g, feeds), run(reference, feeds), strict=True):
+            actual, expected = np.asarray(actual), np.asarray(expected)
             assert np.isfinite(expected).any()
-            np.testing.assert_allclose(actual, expected, tolerance, tolerance, strict=True)
+            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+            np.testing.assert_allclose(actual, expected, tolerance, tolerance)
 
 
 @contextmanager
