@@ -5,10 +5,12 @@ from __future__ import annotations
 import html
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import TYPE_CHECKING
+
+from graphedit.interrupts import Guarded
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -29,10 +31,24 @@ def _watched() -> bool:
         return False
 
 
-class _Bar:
+class _Bar(Guarded):
     def __init__(self, label: str, total: int | None) -> None:
         self.label, self.total, self.done = label, total, 0
         self.finished = threading.Event()
+        self.painter: threading.Thread | None = None
+
+    def __enter__(self) -> Callable[[int], None]:
+        self.is_open = True
+        if _watched():
+            self.painter = threading.Thread(target=self.show_when_slow, daemon=True)
+            self.painter.start()
+        return self.advance
+
+    def clean_up(self) -> None:
+        if self.painter is not None:
+            self.finished.set()
+            if self.painter.is_alive():
+                self.painter.join()
 
     def advance(self, amount: int) -> None:
         self.done += amount
@@ -79,17 +95,6 @@ def _display() -> Progress:
     )
 
 
-@contextmanager
-def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances a bar, which appears if the work turns out slow."""
-    bar = _Bar(label, total)
-    if not _watched():
-        yield bar.advance
-        return
-    painter = threading.Thread(target=bar.show_when_slow, daemon=True)
-    painter.start()
-    try:
-        yield bar.advance
-    finally:
-        bar.finished.set()
-        painter.join()
+def progress(label: str, total: int | None = None) -> AbstractContextManager[Callable[[int], None]]:
+    """Gives a function that advances a bar, which appears if the work turns out slow."""
+    return _Bar(label, total)

@@ -13,7 +13,7 @@ from graphedit.core.infer import declarations, inference
 from graphedit.core.ir import constants, scopes
 from graphedit.core.ir.state import NodeState
 from graphedit.core.mutate import build, declaring, graft, primitives, wiring
-from graphedit.core.mutate.editing import AtomicEdit, edit, focused
+from graphedit.core.mutate.editing import AtomicEdit, Focus, edit
 from graphedit.edits.replace import replace_tensor
 from graphedit.errors import EditError
 from graphedit.ops import facts
@@ -80,7 +80,7 @@ def insert(
             home = next(
                 s for s in scopes.chain(homes[0]) if all(scopes.encloses(s, h) for h in homes)
             )
-        with focused(home):
+        with Focus(home):
             result = fn(tensor)
         if result is None:
             raise EditError(

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ContextDecorator
 from typing import TYPE_CHECKING
 
 from graphedit.core.check import dump
 from graphedit.core.ir.load import load_like
-from graphedit.core.mutate.editing import group
+from graphedit.core.mutate.editing import GuardedEdit, group
 from graphedit.errors import EditError
 from graphedit.verify import verify as verification
 from graphedit.verify.pairing import ManyFeeds
 
 if TYPE_CHECKING:
+    from graphedit.core.ir.journal import Journal
     from graphedit.graph import Graph
 
 
@@ -31,26 +31,41 @@ def transaction(
     >>> len(g.history)
     1
     """
-    return _transaction(graph, verify, feeds, label)
+    return _Transaction(graph, verify, feeds, label)
 
 
-@contextmanager
-def _transaction(graph: Graph, verify: bool, feeds: ManyFeeds, label: str) -> Iterator[Graph]:
-    doc = graph._doc
-    with group(graph, label):
-        before, position = dump.skeleton(graph) if verify else None, doc.journal.position
-        yield graph
-        if before is not None and doc.journal.position != position:
-            with load_like(graph, before) as reference:
-                verification.verify(doc.main, reference, feeds)
+class _Transaction(GuardedEdit, ContextDecorator):
+    guards_inner_steps = False
+
+    def __init__(self, graph: Graph, verify: bool, feeds: ManyFeeds, label: str) -> None:
+        self.graph, self.verify, self.feeds, self.label = graph, verify, feeds, label
+
+    def _recreate_cm(self) -> _Transaction:
+        return _Transaction(self.graph, self.verify, self.feeds, self.label)
+
+    def __enter__(self) -> Graph:
+        if self.is_open:
+            raise EditError("This transaction is open already. Call transaction() for another.")
+        super().__init__(self.graph, self.label, is_edit=False, always=False)
+        self.before = dump.skeleton(self.graph) if self.verify else None
+        super().__enter__()
+        return self.graph
+
+    def complete(self) -> None:
+        if self.before is not None and len(self.doc.journal.records) > self.mark:
+            with load_like(self.graph, self.before) as reference:
+                verification.verify(self.doc.main, reference, self.feeds)
+        super().complete()
 
 
-def _require_step(graph: Graph, verb: str, available: object) -> None:
+def _journal(graph: Graph, verb: str) -> Journal:
     graph._doc.require_open()
-    if graph._doc.journal.depth:
+    journal = graph._doc.journal
+    if graph._doc.step is not None:
         raise EditError(f"Cannot {verb} inside a transaction. Raise an exception to roll it back.")
-    if not available:
+    if journal.count == (0 if verb == "undo" else len(journal.steps)):
         raise EditError(f"There is nothing to {verb}. See history for the steps that are kept.")
+    return journal
 
 
 def undo(graph: Graph) -> Graph:
@@ -61,8 +76,9 @@ def undo(graph: Graph) -> Graph:
     >>> relu.remove().undo().node("Relu_0") is relu
     True
     """
-    _require_step(graph, "undo", graph._doc.journal.done)
-    graph._doc.journal.undo()
+    journal = _journal(graph, "undo")
+    with group(graph._doc.main, "undo"):  # It records nothing, and finishes what is interrupted.
+        journal.undo()
     return graph
 
 
@@ -72,6 +88,7 @@ def redo(graph: Graph) -> Graph:
     >>> len(ge.example().node("Relu_0").remove().undo().redo().find("Relu"))
     0
     """
-    _require_step(graph, "redo", graph._doc.journal.undone)
-    graph._doc.journal.redo()
+    journal = _journal(graph, "redo")
+    with group(graph._doc.main, "redo"):
+        journal.redo()
     return graph

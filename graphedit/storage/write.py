@@ -13,6 +13,7 @@ from onnx import ModelProto
 
 from graphedit import limits
 from graphedit.errors import SaveError
+from graphedit.interrupts import Guarded
 from graphedit.progress import progress
 from graphedit.storage import permissions, text_formats
 from graphedit.storage.placement import Placement, temporary_name
@@ -77,25 +78,15 @@ def _write_with_data(layout: Placement, path: Path, stage: _Staging) -> None:
     model = stage.draft(layout.model({}), path, durable)
     abandoned = layout.abandoned()
     before_replacing({path, *abandoned, *(finals[name] for name in clashing)}, path.parent)
-    twins: dict[str, Path] = {}
+    moves = [*((drafts[name], finals[name]) for name in finals), (model, path)]
     if clashing and exists:
         link = sum(size_of(layout.files[name]) for name in finals) > _WORTH_LINKING
         twins = {name: stage.twin(draft, finals[name], link) for name, draft in drafts.items()}
         interim = stage.draft(layout.model({n: t.name for n, t in twins.items()}), path, True)
         _sync(path.parent)
-        # The twins must survive a failure once the model at `path` needs them.
-        stage.leftovers -= set(twins.values())
-        try:
-            _replace(interim, path, durable)
-        finally:
-            if interim.exists():
-                stage.leftovers |= set(twins.values())
-    for name, draft in drafts.items():
-        os.replace(draft, finals[name])
-    if drafts and durable:
-        _sync(path.parent)
-    _replace(model, path, durable)
-    stage.leftovers |= {*twins.values(), *abandoned}
+        moves.insert(0, (interim, path))
+        abandoned |= set(twins.values())
+    stage.move(moves, durable, abandoned)
 
 
 def _holds(path: Path, chunks: list[Chunk]) -> bool:
@@ -110,6 +101,15 @@ def _holds(path: Path, chunks: list[Chunk]) -> bool:
     return all(isinstance(s, FileSource) and s.size == at and s.is_only_at(path) for s in sources)
 
 
+def _is_there(draft: Path) -> bool:
+    """Unlike `exists`, it takes no other error for absence."""
+    try:
+        draft.lstat()
+    except FileNotFoundError:
+        return False
+    return True
+
+
 def _sync(path: Path) -> None:
     with suppress(OSError):  # Not every system can sync a folder, or a file that is only read.
         descriptor = os.open(path, os.O_RDONLY)
@@ -119,23 +119,47 @@ def _sync(path: Path) -> None:
             os.close(descriptor)
 
 
-def _replace(draft: Path, path: Path, durable: bool) -> None:
-    os.replace(draft, path)
-    if durable:
-        _sync(path.parent)
-
-
-class _Staging:
+class _Staging(Guarded):
     """Temporary files beside their targets. What is left of them goes on exit."""
 
     def __init__(self, advance: Callable[[int], None]) -> None:
         self.advance = advance
         self.leftovers: set[Path] = set()
+        self.moves: list[tuple[Path, Path]] = []
+        self.durable = False
+        self.spare: set[Path] = set()
 
     def __enter__(self) -> _Staging:
+        self.is_open = True
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def move(self, moves: list[tuple[Path, Path]], durable: bool, spare: set[Path]) -> None:
+        """Rename drafts in turn, the model's last. The `spare` files are needed until then."""
+        self.moves, self.durable, self.spare = moves, durable, spare
+        self._rename(moves)
+
+    def _rename(self, moves: list[tuple[Path, Path]]) -> None:
+        first, (model, path) = self.moves[0][0], self.moves[-1]
+        for draft, target in moves:
+            if draft == model != first and self.durable:
+                _sync(path.parent)
+            try:
+                os.replace(draft, target)
+            except OSError:
+                needed = set() if draft == first else self.spare
+                self.leftovers, self.moves = self.leftovers - needed, []
+                raise
+            if target == path and self.durable:
+                _sync(path.parent)
+
+    def clean_up(self) -> None:
+        """A save that was interrupted after its first rename is carried through."""
+        if self.moves and not _is_there(self.moves[0][0]):
+            rest = [move for move in self.moves if _is_there(move[0])]
+            with suppress(OSError):
+                self._rename(rest)
+                self.leftovers |= self.spare
+        self.moves = []
         for path in self.leftovers:
             with suppress(OSError):
                 permissions.remove(path)
@@ -189,4 +213,4 @@ class _Staging:
         draft = self.draft(chunks, path, exists)
         if exists:
             before_replacing({path}, path.parent)
-        _replace(draft, path, exists)
+        self.move([(draft, path)], exists, set())

@@ -195,7 +195,8 @@ def _is_lacking(tensor: Tensor) -> bool:
 def _mark_checked(graph: Graph) -> None:
     noted = graph._doc.changes
     noted.all_unchecked = False
-    for unchecked in (noted.unchecked_nodes, noted.unchecked_tensors, noted.doubted_onward):
+    # First the set that says what is noted in the others, in case of an interrupt.
+    for unchecked in (noted.doubted_onward, noted.unchecked_nodes, noted.unchecked_tensors):
         unchecked.clear()
 
 

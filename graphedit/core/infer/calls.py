@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING
 
 from graphedit import limits
@@ -32,11 +32,9 @@ def outcome(function: Graph, call: NodeProto, given: Given, count: int, infer: I
         return Outcome((UNKNOWN,) * count)
     defaults = getattr(function._proto, "attribute_proto", ())
     walk = Walk({a.name: a for a in (*defaults, *call.attribute)}, infer)
-    token = _entered.set((*entered, function))
-    try:
-        results = walk.through(function, given)
-    finally:
-        _entered.reset(token)
+    context = copy_context()  # So that there is nothing to reset, even after an interrupt.
+    context.run(_entered.set, (*entered, function))
+    results = context.run(walk.through, function, given)
     sizes = (s for fact in given if fact for s in (*(fact.dims or ()), *(fact.values or ())))
     known = {leaf for size in sizes if isinstance(size, Expr) for leaf in size.leaves}
 

@@ -317,12 +317,11 @@ def _when_loaded(tensor: Tensor, serial: int) -> Types | None:
     doc = tensor._graph._doc
     if doc.memo.baseline_graph is None:
         doc.require_open()
-        doc.memo.baseline_graph = load_like(doc.main, doc.original)
-        doc.memo.baseline_graph._doc.memo.presumptions.may_be_zero |= (
-            doc.memo.presumptions.may_be_zero
-        )
-        loaded = scopes.every_scope(doc.memo.baseline_graph)
+        graph = load_like(doc.main, doc.original)
+        graph._doc.memo.presumptions.may_be_zero |= doc.memo.presumptions.may_be_zero
+        loaded = scopes.every_scope(graph)
         doc.memo.baseline = {t._serial: t for scope in loaded for t in scopes.tensors_of(scope)}
+        doc.memo.baseline_graph = graph
     twin = doc.memo.baseline.get(serial)
     return None if twin is None else fill(twin)
 

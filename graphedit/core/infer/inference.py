@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
 from graphedit.core.infer import (
@@ -17,7 +16,7 @@ from graphedit.core.infer import (
 )
 from graphedit.core.ir import constants, order, scopes
 from graphedit.core.ir.load import collector_paused
-from graphedit.ops import facts
+from graphedit.ops import facts, registry
 from graphedit.ops.apply import attempt
 from graphedit.ops.runtime_schemas import DOMAIN
 
@@ -65,16 +64,16 @@ def _from_constants_alone(tensor: Tensor, *, may_compute: bool = True) -> Types 
 def _fill_and_confirm(tensor: Tensor, doc: Document) -> bool:
     """Says whether types may have been forgotten on the way."""
     memo = doc.memo
-    memo.depth += 1
-    try:
+    if registry.has_user_functions:  # They read types while types are being worked out.
+        with presuming_freely(doc):
+            engine.fill(tensor)
+    else:
         engine.fill(tensor)
-        if not memo.presumptions.unconfirmed or memo.depth > 1 or not doc.main._outputs:
-            return False
-        with collector_paused():
-            presumptions.confirm(doc)
-        return True
-    finally:
-        memo.depth -= 1
+    if not memo.presumptions.unconfirmed or memo.depth or not doc.main._outputs:
+        return False
+    with updates.Revising(doc), collector_paused():
+        presumptions.confirm(doc)
+    return True
 
 
 def refresh(doc: Document) -> None:
@@ -85,20 +84,15 @@ def refresh(doc: Document) -> None:
             for tensor in doc.changes.pending
         )
         is_outermost = not doc.memo.depth
-        with presuming_freely(doc), collector_paused():
+        with updates.Revising(doc), collector_paused():
             updates.update(doc)
-        if is_outermost or inputs_changed:
-            presumptions.review(doc, inputs_changed=inputs_changed)
+            if is_outermost or inputs_changed:
+                presumptions.review(doc, inputs_changed=inputs_changed)
 
 
-@contextmanager
-def presuming_freely(doc: Document) -> Iterator[None]:
+def presuming_freely(doc: Document) -> AbstractContextManager[None]:
     """No size is taken to be 0 in here. For work on a model that is half mended."""
-    doc.memo.depth += 1
-    try:
-        yield
-    finally:
-        doc.memo.depth -= 1
+    return updates.AtWork(doc)
 
 
 def fact(tensor: Tensor) -> facts.Fact:

@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING
 
 from graphedit.core.infer import beliefs, engine
 from graphedit.core.ir import changes, scopes
+from graphedit.core.ir.memo import Presumptions
 from graphedit.core.ir.slots import WIDE
+from graphedit.interrupts import Guarded
 from graphedit.ops import registry
 
 if TYPE_CHECKING:
@@ -24,6 +26,31 @@ if TYPE_CHECKING:
 
 # How many types may change, beyond those that were touched, before it is cheaper to forget.
 _MOST_FOLLOWED = 64
+
+
+class AtWork(Guarded):
+    """Inside, a read of a type confirms no presumption."""
+
+    def __init__(self, doc: Document) -> None:
+        self.doc, self.depth = doc, doc.memo.depth
+
+    def __enter__(self) -> None:
+        self.is_open = True
+        self.doc.memo.depth = self.depth + 1
+
+    def clean_up(self) -> None:
+        self.doc.memo.depth = self.depth
+
+
+class Revising(AtWork):
+    """For work that changes types. If an interrupt or a user's rule ends it, all are forgotten."""
+
+    def complete(self) -> None:
+        self.doc.memo.depth = self.depth
+
+    def clean_up(self) -> None:
+        changes.everything_changed(self.doc.changes)
+        self.doc.memo.presumptions, self.doc.memo.depth = Presumptions(), self.depth
 
 
 def is_due(doc: Document) -> bool:
@@ -56,9 +83,6 @@ def update(doc: Document) -> None:
         _follow(doc, [tensor for tensor in touched if _may_differ(tensor)], newest_old)
     except engine.LostSourceError:
         doubt_onward(doc, touched)
-    except BaseException:  # An interrupt, or a user's rule: types may be half updated.
-        changes.everything_changed(noted)
-        raise
 
 
 def _has_past(tensor: Tensor, newest_old: int) -> bool:

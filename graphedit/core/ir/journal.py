@@ -1,8 +1,11 @@
-"""The record of primitive edits, which drives rollback, undo and redo."""
+"""The record of primitive edits, which drives rollback, undo and redo.
+
+An interrupt can come between any two lines. So fields that must agree change in one statement, and
+the work that is left is noted before it begins, for `replay` to finish.
+"""
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,20 +24,27 @@ class Entry(NamedTuple):
     records: list[Record]
     # The label and the range of records of each pass in it.
     parts: list[tuple[str, int, int]]
+    # Of the weights that this step and all before it have set.
     held_bytes: int
 
 
 class Journal:
     def __init__(self) -> None:
+        # Of the step that is open.
         self.records: list[Record] = []
         self.parts: list[tuple[str, int, int]] = []
-        self.depth = 0
         self.held_bytes = 0
-        self.done: deque[Entry] = deque()
-        self.undone: list[Entry] = []
+        # The first `count` steps are done, and the rest undone.
+        self.steps: list[Entry] = []
+        self.count = 0
+        self._to_take_back: list[Record] = []
         self._version = 0
         self._committed = 0
-        self._committed_bytes = 0
+        self._forgotten_bytes = 0
+
+    @property
+    def done(self) -> list[Entry]:
+        return self.steps[: self.count]
 
     @property
     def position(self) -> int:
@@ -50,42 +60,44 @@ class Journal:
         self.records.append((setter, subject, old, new))
         setter(subject, new)
 
-    def roll_back(self, mark: int) -> None:
-        records = self.records
-        while len(records) > mark:
-            setter, subject, old, _ = records.pop()
-            self._version += 2
+    def replay(self) -> None:
+        """Finish the rollback, undo or redo that has begun."""
+        records = self._to_take_back
+        while records:
+            setter, subject, old, _ = records[-1]
             setter(subject, old)
+            del records[-1]
+
+    def roll_back(self, mark: int) -> None:
+        self.replay()
+        if doomed := self.records[mark:]:
+            self._version += 2 * len(doomed)
+            self.records[mark:], self._to_take_back = [], doomed
+            self.replay()
         while self.parts and self.parts[-1][2] > mark:
             self.parts.pop()
 
     def commit(self, label: str) -> None:
-        self._push(Entry(label, self.records, self.parts, self.held_bytes))
+        steps, at, end = self.steps, self.count, self.position
+        held = self.held_bytes + (steps[at - 1].held_bytes if at else self._forgotten_bytes)
+        entry = Entry(label, self.records, self.parts[:], held)
         self._version += len(self.records)
-        self.records = []
-        self.undone.clear()
-        while len(self.done) > limits.UNDO_STEPS or (
-            self._committed_bytes > limits.UNDO_BYTES and len(self.done) > 1
+        steps[at:], self.count, self._committed, self.records = [entry], at + 1, end, []
+        while len(steps) > limits.UNDO_STEPS or (
+            held - self._forgotten_bytes > limits.UNDO_BYTES and len(steps) > 1
         ):
-            self._committed_bytes -= self.done.popleft().held_bytes
-
-    def _push(self, entry: Entry) -> None:
-        self.done.append(entry)
-        self._committed += len(entry.records)
-        self._committed_bytes += entry.held_bytes
+            steps[:1], self.count, self._forgotten_bytes = [], self.count - 1, steps[0].held_bytes
 
     def undo(self) -> None:
-        entry = self.done.pop()
-        for setter, subject, old, _ in reversed(entry.records):
-            setter(subject, old)
-        self._committed -= len(entry.records)
-        self._committed_bytes -= entry.held_bytes
-        self._version += 1
-        self.undone.append(entry)
+        records = self.steps[self.count - 1].records
+        self._travel(self.count - 1, self._committed - len(records), records[:])
 
     def redo(self) -> None:
-        entry = self.undone.pop()
-        for setter, subject, _, new in entry.records:
-            setter(subject, new)
+        records = self.steps[self.count].records
+        inverses = [(setter, subject, new, old) for setter, subject, old, new in reversed(records)]
+        self._travel(self.count + 1, self._committed + len(records), inverses)
+
+    def _travel(self, count: int, position: int, records: list[Record]) -> None:
         self._version += 1
-        self._push(entry)
+        self.count, self._committed, self._to_take_back = count, position, records
+        self.replay()

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING
 
 from google.protobuf.message import Message
@@ -15,6 +14,7 @@ from graphedit.core.ir import order, scopes
 from graphedit.core.ir.names import Namespace
 from graphedit.core.ir.slots import Ports
 from graphedit.core.ir.state import Declaration, Document, Port, add_use, blank_tensor, start_scope
+from graphedit.interrupts import Guarded
 from graphedit.storage import wire
 from graphedit.storage.arrays import AnyTensorProto, Weight, dense_part
 from graphedit.storage.skeleton import Skeleton, too_many_nodes
@@ -31,16 +31,18 @@ if TYPE_CHECKING:
 GRAPH_LISTS = ("node", "initializer", "sparse_initializer", "input", "output", "value_info")
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
+class _CollectorPause(Guarded):
+    def __enter__(self) -> None:
+        self.is_open = True
+        gc.disable()
+
+    def clean_up(self) -> None:
+        gc.enable()
+
+
+def collector_paused() -> AbstractContextManager[None]:
     """Making many long-lived objects sets off collections that find nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+    return _CollectorPause() if gc.isenabled() else nullcontext()
 
 
 def load(graph: Graph, skeleton: Skeleton, model: ModelProto | None = None) -> Graph:

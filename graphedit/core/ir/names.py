@@ -20,20 +20,22 @@ class Index(Generic[T]):
         self.others: dict[str, dict[T, None]] = {}
 
     def add(self, name: str, holder: T) -> None:
-        if name and self.first.setdefault(name, holder) is not holder:
-            self.others.setdefault(name, {})[holder] = None
+        if name and (first := self.first.setdefault(name, holder)) is not holder:
+            others = self.others.setdefault(name, {})
+            others[holder] = None
+            others.pop(first, None)  # In case a `discard` was interrupted.
 
     def discard(self, name: str, holder: T) -> None:
-        if name not in self.others:
-            self.first.pop(name, None)
-            return
-        others = self.others[name]
-        if self.first[name] is holder:
-            self.first[name] = others.popitem()[0]
-        else:
-            del others[holder]
-        if not others:
-            del self.others[name]
+        if name in self.others:
+            others = self.others[name]
+            if self.first[name] is holder:
+                self.first[name] = next(reversed(others))
+            others.pop(self.first[name], None)
+            others.pop(holder, None)
+            if not others:
+                del self.others[name]
+        elif self.first.get(name) is holder:
+            del self.first[name]
 
     def holders(self, name: str) -> Iterable[T]:
         return (self.first[name], *self.others.get(name, ())) if name in self.first else ()

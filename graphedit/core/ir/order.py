@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 from graphedit.core.ir import scopes
@@ -15,33 +17,36 @@ GAP = 1 << 20
 
 
 def link(node: Node, after: Node) -> None:
-    before, end = after._next, node._graph._ring
-    node._prev, node._next = after, before
-    after._next = before._prev = node
-    node._graph._count += 1
-    if before is end:
-        node._key = after._key + GAP
-    elif before._key - after._key > 1:
-        node._key = (before._key + after._key) >> 1
+    """The node joins the ring and the counts in one statement, which no interrupt can split."""
+    scope, before = node._graph, after._next
+    if before is scope._ring:
+        key = after._key + GAP
     else:
-        _spread(after, end)
+        if before._key - after._key <= 1:
+            _spread(after, scope._ring)
+        key = (before._key + after._key) >> 1
+    node._prev, node._next, doc = after, before, scope._doc
+    count, total = scope._count + 1, doc.nodes + 1
+    after._next, before._prev, node._key, scope._count, doc.nodes = node, node, key, count, total
 
 
 def _spread(start: Node, end: Node) -> None:
     """Respace the shortest run after `start` that has room, as in Dietz and Sleator's list."""
     run, stop = [start._next], start._next._next
-    while stop is not end and stop._key - start._key <= 16 * (len(run) + 1) ** 2:
+    while stop is not end and stop._key - start._key <= 16 * (len(run) + 2) ** 2:
         run.append(stop)
         stop = stop._next
-    step = GAP if stop is end else (stop._key - start._key) // (len(run) + 1)
-    for count, node in enumerate(run, 1):
-        node._key = start._key + count * step
+    step = GAP if stop is end else (stop._key - start._key) // (len(run) + 2)
+    keys = [start._key + count * step for count in range(2, len(run) + 2)]
+    # Half a run's keys would be out of order, and a loop that runs in C is not interrupted.
+    deque(map(setattr, run, repeat("_key"), keys), 0)
 
 
 def unlink(node: Node) -> None:
-    node._prev._next, node._next._prev = node._next, node._prev
-    node._graph._count -= 1
-    node._key = -1
+    scope, after, before = node._graph, node._prev, node._next
+    doc = scope._doc
+    count, total = scope._count - 1, doc.nodes - 1
+    after._next, before._prev, node._key, scope._count, doc.nodes = before, after, -1, count, total
 
 
 def producers(node: Node) -> list[Node]:

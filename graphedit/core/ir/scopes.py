@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from onnx import FunctionProto
+from onnx import FunctionProto, GraphProto, ModelProto
 
 from graphedit.errors import EditError, NotFoundError, suggestion
 from graphedit.storage.wire import text
 
 if TYPE_CHECKING:
     from graphedit.core.ir.names import Index
-    from graphedit.core.ir.state import Document, Port
+    from graphedit.core.ir.state import Port
     from graphedit.graph import Graph
     from graphedit.node import Node
     from graphedit.tensor import Tensor
@@ -190,16 +190,20 @@ def opsets(scope: Graph) -> dict[str, int]:
         return scope._opsets
     if scope._outer is not None:
         return opsets(root_of(scope))
-    holder: Any = scope._doc.header if scope is scope._doc.main else scope._proto
-    found = {plain_domain(entry.domain): entry.version for entry in holder.opset_import}
-    scope._opsets = found or {"": 1}  # Before IR version 3 a model had no imports.
+    scope._opsets = imports(scope._doc.header if scope is scope._doc.main else scope._proto)
     return scope._opsets
 
 
-def typing_context(doc: Document) -> object:
+def imports(holder: ModelProto | FunctionProto | GraphProto) -> dict[str, int]:
+    entries = getattr(holder, "opset_import", ())
+    # Before IR version 3 a model had no imports.
+    return {plain_domain(entry.domain): entry.version for entry in entries} or {"": 1}
+
+
+def typing_context(header: ModelProto) -> object:
     """All in the header that types depend on."""
-    stated = [entry.value for entry in doc.header.metadata_props if entry.key == ASSUMPTIONS_KEY]
-    return doc.header.ir_version, opsets(doc.main), stated
+    stated = [entry.value for entry in header.metadata_props if entry.key == ASSUMPTIONS_KEY]
+    return header.ir_version, imports(header), stated
 
 
 def function_key(scope: Graph) -> tuple[str, str, str]:

@@ -47,8 +47,9 @@ class Ports(Sequence["Port"]):
     def put(self, entries: Mapping[int, Port | None]) -> None:
         """Fill these places, or empty those that are given None."""
         for place in entries:
-            if (old := self._by_place.pop(place, None)) is not None:
-                del self._places[id(old)]
+            if (old := self._by_place.get(place)) is not None:
+                self._places.pop(id(old), None)
+                del self._by_place[place]
         for place, port in entries.items():
             if port is not None:
                 self._by_place[place], self._places[id(port)] = port, place
@@ -87,12 +88,18 @@ class WideInputs(list["Tensor | None"]):
         for index, tensor in enumerate(self):
             self.indices.setdefault(tensor, set()).add(index)
 
+    def release(self, index: int) -> Tensor | None:
+        """Before `put`: unlist the input at `index`. Gives its tensor, if read only there."""
+        for old in self[index : index + 1]:
+            indices = self.indices.get(old, set())
+            indices.discard(index)
+            if not indices:
+                self.indices.pop(old, None)
+                return old
+        return None
+
     def put(self, index: int, entry: tuple[Tensor | None, ...]) -> None:
         """Set one input. At the end of the list, `entry` may add one or, if empty, drop one."""
-        for old in self[index : index + 1]:
-            self.indices[old].remove(index)
-            if not self.indices[old]:
-                del self.indices[old]
         self[index : index + 1] = entry
         for new in entry:
             self.indices.setdefault(new, set()).add(index)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
     from graphedit.core.ir.names import Namespace
+    from graphedit.core.mutate.editing import AtomicEdit, GuardedEdit
     from graphedit.core.mutate.site import Site
     from graphedit.graph import Graph
     from graphedit.node import Node
@@ -68,6 +69,9 @@ class Document:
         self.has_bodies = False
         self.unsorted: list[Node] = []
 
+        # The innermost step that is open, and the innermost that is guarded against interrupts.
+        self.step: AtomicEdit | None = None
+        self.guard: GuardedEdit | None = None
         self.editing = 0
         self.focus: Graph | None = None
         self.site: Site | None = None
@@ -79,7 +83,7 @@ class Document:
 
     def close(self) -> None:
         """A file closes when its last blob goes, so copies of the graph keep theirs."""
-        self.closed = True
+        self.closed, self.step, self.guard = True, None, None
         self.original = self.ancestor = Skeleton(b"")
         if self.memo.baseline_graph is not None:
             self.memo.baseline_graph._doc.close()
@@ -90,6 +94,9 @@ class Document:
     def require_open(self) -> None:
         if self.closed:
             raise EditError("This graph was closed. Load the model again.")
+        # Only a hail of interrupts, or a lasting want of memory, leaves a step in that state.
+        while self.guard is not None and self.guard.is_abandoned():
+            self.guard.insist()
 
 
 class ScopeState:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from graphedit.core.ir import constants, scopes
 from graphedit.core.mutate import primitives
 from graphedit.errors import EditError
+from graphedit.interrupts import Guarded
 
 if TYPE_CHECKING:
     from graphedit.core.ir.state import Document
@@ -17,46 +18,98 @@ if TYPE_CHECKING:
 
 
 class AtomicEdit:
-    """All or nothing. The outermost step is one entry of the history; inner ones are savepoints."""
+    """All or nothing. The outermost step is one entry of the history; inner ones are savepoints.
 
-    __slots__ = ("always", "doc", "is_edit", "label", "mark")
+    By itself it is not safe from interrupts, and relies on a `GuardedEdit` around it.
+    """
 
-    def __init__(self, scope: Graph, label: str, is_edit: bool = True, always: bool = True) -> None:
+    __slots__ = ("always", "doc", "editing", "is_edit", "label", "mark", "outer")
+
+    def __init__(self, scope: Graph, label: str, is_edit: bool, always: bool) -> None:
         doc = self.doc = scope._doc
         self.label, self.is_edit, self.always = label, is_edit, always
         if doc.closed or not scope._alive:
             doc.require_open()
             raise EditError("This body or function was removed. undo() that edit to use it.")
 
-    def __enter__(self) -> AtomicEdit:
+    def __enter__(self) -> Any:
         doc = self.doc
-        self.mark = len(doc.journal.records)
-        doc.journal.depth += 1
-        doc.editing += self.is_edit
-        return self
+        self.outer, self.mark, self.editing = doc.step, len(doc.journal.records), doc.editing
+        doc.step, doc.editing = self, doc.editing + self.is_edit
 
-    def roll_back(self) -> None:
-        self.doc.journal.roll_back(self.mark)
-
-    def __exit__(self, failure: type[BaseException] | None, error: object, trace: object) -> None:
+    def __exit__(self, failure: object, error: object, trace: object) -> None:
         doc = self.doc
-        journal = doc.journal
-        doc.editing -= self.is_edit
-        journal.depth -= 1
-        if failure is not None:
-            self.roll_back()
-        elif doc.orphans and not doc.editing:
+        if failure is None and doc.step is self:
+            if doc.orphans and not self.editing:
+                drop_orphans(doc)
+            doc.step, doc.editing = self.outer, self.editing
+        elif self.is_unfinished():
+            doc.journal.roll_back(self.mark)
+            doc.step, doc.editing = self.outer, self.editing
+            if failure is None:
+                raise _left_open()
+
+    def is_unfinished(self) -> bool:
+        """False once it has ended, or a step around it has ended for it."""
+        step = self.doc.step
+        while step is not None and step is not self:
+            step = step.outer
+        return step is self
+
+
+def _left_open() -> EditError:
+    return EditError(
+        "An edit or a transaction inside this one never ended, so all was rolled back. "
+        "If an interrupt was caught there, raise it again."
+    )
+
+
+class GuardedEdit(Guarded, AtomicEdit):
+    """A step that is done or not done, wherever an interrupt strikes."""
+
+    # Whether an interrupt in an inner step will end this one too. A user's block may catch it.
+    guards_inner_steps = True
+
+    def __enter__(self) -> Any:
+        doc = self.doc
+        if doc.guard is not None:
+            doc.require_open()
+        self.outer, self.mark, self.editing = doc.step, len(doc.journal.records), doc.editing
+        self.around = doc.guard, doc.site, doc.focus
+        self.is_open = True
+        doc.step, doc.guard, doc.editing = self, self, doc.editing + self.is_edit
+
+    def complete(self) -> None:
+        doc = self.doc
+        if doc.step is not self:
+            if self.is_unfinished():
+                raise _left_open()
+            return
+        if doc.orphans and not self.editing:
             drop_orphans(doc)
-        if not journal.depth:
-            if failure is None and (journal.records or self.always):
-                journal.commit(self.label)
-            journal.parts, journal.held_bytes = [], 0
-            doc.orphans.clear()
+        if self.outer is None and (self.always or doc.journal.records):
+            doc.journal.commit(self.label)
+        self._end()
+
+    def clean_up(self) -> None:
+        if self.is_unfinished():
+            self.doc.journal.roll_back(self.mark)
+            _, self.doc.site, self.doc.focus = self.around
+            self._end()
+
+    def _end(self) -> None:
+        doc = self.doc
+        if self.outer is None:
+            doc.journal.parts, doc.journal.held_bytes, doc.orphans = [], 0, []
+        doc.step, doc.guard, doc.editing = self.outer, self.around[0], self.editing
 
 
 def edit(scope: Graph, label: str) -> AtomicEdit:
     """One public edit. The constants that it orphans go when the outermost edit ends."""
-    return AtomicEdit(scope, label)
+    guard = scope._doc.guard
+    if guard is not None and guard.guards_inner_steps and guard.watchers and guard.watchers[0]():
+        return AtomicEdit(scope, label, True, True)
+    return GuardedEdit(scope, label, True, True)
 
 
 def group(scope: Graph, label: str, *, always: bool = False) -> AtomicEdit:
@@ -64,31 +117,38 @@ def group(scope: Graph, label: str, *, always: bool = False) -> AtomicEdit:
 
     If they change nothing, there is a step in the history only with `always`.
     """
-    return AtomicEdit(scope, label, is_edit=False, always=always)
+    return GuardedEdit(scope, label, False, always)
 
 
-@contextmanager
-def trial(scope: Graph) -> Iterator[None]:
+class _Trial(GuardedEdit):
+    def __enter__(self) -> None:
+        self.orphans = list(self.doc.orphans)
+        super().__enter__()
+
+    def complete(self) -> None:
+        self.clean_up()
+
+    def _end(self) -> None:
+        self.doc.orphans = self.orphans
+        super()._end()
+
+
+def trial(scope: Graph) -> AtomicEdit:
     """Edits that are always taken back."""
-    doc = scope._doc
-    orphans = list(doc.orphans)
-    with AtomicEdit(scope, "", is_edit=True, always=False) as step:
-        try:
-            yield
-        finally:
-            step.roll_back()
-            doc.orphans[:] = orphans
+    return _Trial(scope, "", True, False)
 
 
-@contextmanager
-def focused(scope: Graph) -> Iterator[None]:
-    """Have new nodes go in `scope`, even if an outer scope's builder makes them."""
-    doc = scope._doc
-    before, doc.focus = doc.focus, scope
-    try:
-        yield
-    finally:
-        doc.focus = before
+class Focus:
+    """Inside an edit: have new nodes go in `scope`, even if an outer scope's builder makes them."""
+
+    def __init__(self, scope: Graph) -> None:
+        self.scope, self.before = scope, scope._doc.focus
+
+    def __enter__(self) -> None:
+        self.scope._doc.focus = self.scope
+
+    def __exit__(self, failure: object, error: object, trace: object) -> None:
+        self.scope._doc.focus = self.before
 
 
 @contextmanager

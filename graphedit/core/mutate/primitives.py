@@ -2,6 +2,10 @@
 
 Each is a pair: a setter that keeps the maps in step with one field, and a public function that
 records the field's old and new value. Undo calls the setter with the old one.
+
+An interrupt may stop a setter at any line, or come just before or after it. Called again with
+either value of its record, it must then leave what one whole call does. So a setter notes the
+change, takes the present value out of the maps, sets the field, and only then puts the new one in.
 """
 
 from __future__ import annotations
@@ -49,8 +53,8 @@ def put_node(node: Node, presence: tuple[Node, Slots] | None) -> None:
     scope = node._graph
     doc, names = scope._doc, scope._names
     if presence is None:
-        order.unlink(node)
-        doc.nodes -= 1
+        if node._key >= 0:
+            order.unlink(node)
         names.nodes.discard(node._name, node)
         for tensor in node._inputs:
             if tensor is not None:
@@ -62,8 +66,8 @@ def put_node(node: Node, presence: tuple[Node, Slots] | None) -> None:
         if doc.functions:
             changes.scope_changed(scope)
     else:
-        order.link(node, presence[0])
-        doc.nodes += 1
+        if node._key < 0:
+            order.link(node, presence[0])
         names.nodes.add(node._name, node)
         for tensor in node._inputs:
             if tensor is not None:
@@ -91,16 +95,18 @@ def remove_node(node: Node) -> None:
     _note_orphans(doc, node._inputs)
 
 
-def put_splice(old: Node, state: tuple[Node, Node | None, str, Tensor | None]) -> None:
-    """`state` has the successor, the node before `old` until that goes, a name and the output."""
-    new, before, name, _ = state
+def put_splice(old: Node, state: tuple[Node, Node | None, str, Tensor, Tensor]) -> None:
+    """`state` has the successor, the node before `old` until that goes, and the successor's name.
+
+    Then come the tensors that `old` and the successor are to make.
+    """
+    new, before, name, ours, theirs = state
     if before is not None:
         _put_node_name(new, name)
         put_node(old, (before, old._outputs))
         changes.before_node_changes(new)
     changes.before_node_changes(old)
-    (ours,), (theirs,) = old._outputs, new._outputs = new._outputs, old._outputs
-    assert ours is not None and theirs is not None
+    old._outputs, new._outputs = (ours,), (theirs,)
     ours._producer, theirs._producer = old, new
     old._stale = new._stale = True
     if before is None:
@@ -110,8 +116,10 @@ def put_splice(old: Node, state: tuple[Node, Node | None, str, Tensor | None]) -
 
 def splice(old: Node, new: Node, name: str) -> None:
     """In one record: `new` makes the one output of `old` and is called `name`, and `old` goes."""
-    doc, kept = old._graph._doc, old._outputs[0]
-    doc.journal.do(put_splice, old, (new, old._prev, new._name, kept), (new, None, name, kept))
+    doc, (kept,), (spare,) = old._graph._doc, old._outputs, new._outputs
+    assert kept is not None and spare is not None
+    before = new, old._prev, new._name, kept, spare
+    doc.journal.do(put_splice, old, before, (new, None, name, spare, kept))
     _note_orphans(doc, old._inputs)
 
 
@@ -120,11 +128,12 @@ def spelt_out(record: Record) -> list[Record]:
     setter, node, old, _ = record
     if setter is not put_splice:
         return [record]
-    return [(_trade_producers, old[3], None, None), (put_node, node, (old[1], ()), None)]
+    return [(_put_producers, old[3], None, None), (put_node, node, (old[1], ()), None)]
 
 
 def _put_after(node: Node, after: Node) -> None:
-    order.unlink(node)
+    if node._key >= 0:
+        order.unlink(node)
     order.link(node, after)
 
 
@@ -136,8 +145,8 @@ def move_node(node: Node, after: Node) -> None:
 def _put_node_name(node: Node, name: str) -> None:
     index = node._graph._names.nodes
     index.discard(node._name, node)
-    index.add(name, node)
     node._name, node._stale = name, True
+    index.add(name, node)
 
 
 def rename_node(node: Node, name: str) -> None:
@@ -170,12 +179,10 @@ def _widened(node: Node) -> WideInputs:
 def _put_wide_input(node: Node, slot: tuple[int, Slots]) -> None:
     changes.before_node_changes(node)
     inputs, (index, entry) = _widened(node), slot
-    former = inputs[index : index + 1]
+    if (former := inputs.release(index)) is not None:
+        drop_use(former, node)
     inputs.put(index, entry)
     node._stale = True
-    for tensor in scopes.present(former):
-        if tensor not in inputs.indices:
-            drop_use(tensor, node)
     for tensor in scopes.present(entry):
         add_use(tensor, node)
 
@@ -215,9 +222,10 @@ def _put_outputs(node: Node, outputs: Slots) -> None:
         tensor._graph._roots[tensor] = None
     for tensor in scopes.present(outputs):
         changes.before_tensor_changes(tensor)
-        tensor._producer = node
-        del tensor._graph._roots[tensor]
     node._outputs, node._stale = outputs, True
+    for tensor in scopes.present(outputs):
+        tensor._producer = node
+        tensor._graph._roots.pop(tensor, None)
 
 
 def set_outputs(node: Node, outputs: Slots) -> None:
@@ -225,18 +233,17 @@ def set_outputs(node: Node, outputs: Slots) -> None:
     node._graph._doc.journal.do(_put_outputs, node, node._outputs, outputs)
 
 
-def _trade_producers(first: Tensor, second: Tensor) -> None:
-    """Its own inverse."""
-    ours, theirs = first._producer, second._producer
-    assert ours is not None and theirs is not None
+def _put_producers(first: Tensor, state: tuple[Tensor, Node, Node]) -> None:
+    """`state` has a second tensor, and the two nodes that are to make the first and the second."""
+    second, ours, theirs = state
     changes.before_node_changes(ours)
     changes.before_node_changes(theirs)
-    first._producer, second._producer = theirs, ours
+    first._producer, second._producer = ours, theirs
     if len(ours._outputs) == len(theirs._outputs) == 1:
-        ours._outputs, theirs._outputs = theirs._outputs, ours._outputs
+        ours._outputs, theirs._outputs = (first,), (second,)
     else:
-        ours._outputs = _swapped(ours._outputs, first, second)
-        theirs._outputs = _swapped(theirs._outputs, second, first)
+        ours._outputs = _swapped(ours._outputs, second, first)
+        theirs._outputs = _swapped(theirs._outputs, first, second)
     ours._stale = theirs._stale = True
 
 
@@ -245,7 +252,10 @@ def _swapped(slots: Iterable[Tensor | None], old: Tensor, new: Tensor) -> Slots:
 
 
 def trade_producers(first: Tensor, second: Tensor) -> None:
-    first._graph._doc.journal.do(_trade_producers, first, second, second)
+    ours, theirs = first._producer, second._producer
+    assert ours is not None and theirs is not None
+    old, new = (second, ours, theirs), (second, theirs, ours)
+    first._graph._doc.journal.do(_put_producers, first, old, new)
 
 
 def put_operator(node: Node, operator: tuple[NodeProto, Bodies | None]) -> None:
@@ -281,7 +291,7 @@ def put_tensor(tensor: Tensor, alive: bool) -> None:
         changes.tensor_added(tensor)
     else:
         scope._names.tensors.discard(tensor._name, tensor)
-        del scope._roots[tensor]
+        scope._roots.pop(tensor, None)
 
 
 def add_tensor(scope: Graph, name: str) -> Tensor:
@@ -299,8 +309,8 @@ def remove_tensor(tensor: Tensor) -> None:
 def _put_tensor_name(tensor: Tensor, name: str) -> None:
     index = tensor._graph._names.tensors
     index.discard(tensor._name, tensor)
-    index.add(name, tensor)
     tensor._name = name
+    index.add(name, tensor)
     for node in tensor._uses:
         node._stale = True
     if tensor._producer is not None:
@@ -343,15 +353,16 @@ def put_ports(ports: Ports, entries: Mapping[int, Port | None]) -> None:
     changes.scope_changed(scope)
     for port in (*leaving, *coming):
         changes.before_tensor_changes(port.tensor)
-    ports.put(entries)
     if ports is scope._inputs:
         for port in leaving:
             port.tensor._input = None
+        ports.put(entries)
         for port in coming:
             port.tensor._input = port
         return
     for port in leaving:
         port.tensor._exports = tuple(e for e in port.tensor._exports if e[1] is not port)
+    ports.put(entries)
     for port in coming:
         port.tensor._exports += ((scope, port),)
 
@@ -396,9 +407,8 @@ def place_scope(scope: Graph, outer: Graph | None, *, alive: bool = True) -> Non
 
 
 def _put_scope_proto(scope: Graph, proto: GraphProto | FunctionProto) -> None:
-    before = scopes.opsets(scope)
+    _forget_types_if(scope._doc, scopes.imports(scope._proto) != scopes.imports(proto))
     scope._proto, scope._opsets = proto, None
-    _forget_types_if(scope._doc, before != scopes.opsets(scope))
 
 
 def set_scope_proto(scope: Graph, proto: GraphProto | FunctionProto) -> None:
@@ -406,9 +416,8 @@ def set_scope_proto(scope: Graph, proto: GraphProto | FunctionProto) -> None:
 
 
 def _put_header(doc: Document, header: ModelProto) -> None:
-    before = scopes.typing_context(doc)
+    _forget_types_if(doc, scopes.typing_context(doc.header) != scopes.typing_context(header))
     doc.header, doc.main._opsets = header, None
-    _forget_types_if(doc, before != scopes.typing_context(doc))
 
 
 def set_header(doc: Document, header: ModelProto) -> None:

@@ -31,7 +31,8 @@ class Site:
         return self
 
     def __exit__(self, failure: object, error: object, trace: object) -> None:
-        self._doc.site, self._doc.focus = self._around
+        if self._doc.site is self:  # Else an interrupt has ended the edit already.
+            self._doc.site, self._doc.focus = self._around
 
 
 def _stand_in_name(node: Node) -> str:
