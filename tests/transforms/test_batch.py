@@ -129,12 +129,108 @@ def test_an_export_is_freed_after_fix_dims(name):
     )
 
 
-@pytest.mark.parametrize("name", ["distilbert", "e5"])
-@pytest.mark.parametrize("old", [1, 2])
-def test_folded_row_numbers_are_refused_where_they_are_used(name, old):
-    g = ge.load(zoo.path(name)).fix_dims(batch=old, length=8).apply(ge.passes.fold_constants)
-    with refused(g, "at GatherND node"):
+def assert_per_sample(g, before, feeds, size=1):
+    """For models whose inputs and outputs all have the batch first."""
+    count = len(next(iter(feeds.values())))
+    parts = [{k: v[at : at + size] for k, v in feeds.items()} for at in range(0, count, size)]
+    alone = zip(*(run(before, part) for part in parts), strict=True)
+    for actual, expected in zip(run(g.check(), feeds), alone, strict=True):
+        np.testing.assert_allclose(actual, np.concatenate(expected), atol=1e-4, strict=True)
+
+
+@pytest.mark.parametrize("name", ["distilbert", "e5", "smollm", "dinov2"])
+@pytest.mark.parametrize(
+    ("fixed", "new"),
+    [({"batch": 1, "length": 16}, "N"), ({"batch": 2, "length": 16}, 4), ({"batch": 1}, "N")],
+)
+def test_a_simplified_export_is_freed(name, fixed, new):
+    g = ge.load(zoo.path(name))
+    symbols = {size for tensor in g.inputs for size in tensor.shape}
+    sizes = fixed | ({"past": 5, "total": 21} if "length" in fixed else {})
+    before = g.fix_dims({k: v for k, v in sizes.items() if k in symbols}).simplify().to_model()
+    assert g.set_batch(new).outputs[0].shape[0] == new
+    assert new == "N" or not g.find("Shape")
+    assert_per_sample(g, before, zoo.feeds(name, batch=4, length=16), fixed["batch"])
+
+
+def best(op, x):
+    return op.ArgMax(x, axis=1, keepdims=0)
+
+
+def pairs(b, *columns):
+    return np.array([[[row, column] for column in columns] for row in range(b)])
+
+
+LOOKUPS = {
+    "pairs": lambda op, x, b: op.GatherND(x, pairs(b, 3, 0, -1)),
+    "pairs from the end": lambda op, x, b: op.GatherND(x, pairs(b, 2) - [b, 0]),
+    "flat": lambda op, x, b: op.Gather(op.Reshape(x, [-1]), pairs(b, 3, 1) @ [4, 1]),
+    "flat rows": lambda op, x, b: op.Gather(op.Reshape(x, [-1, 2]), np.arange(b) * 2 + 1),
+}
+COMPUTED_LOOKUPS = {
+    "best of flat": lambda op, x, b: op.Gather(op.Reshape(x, [-1]), best(op, -x) + np.int64([0])),
+    "best of pairs": lambda op, x, b: op.GatherND(
+        x, op.Concat([[0]], op.Unsqueeze(best(op, -x), [1]), axis=1)
+    ),
+}
+
+
+@pytest.mark.parametrize(
+    ("case", "old"), [*((c, 1) for c in LOOKUPS | COMPUTED_LOOKUPS), *((c, 2) for c in LOOKUPS)]
+)
+@pytest.mark.parametrize("new", ["N", 6])
+def test_each_sample_looks_up_its_own_rows(case, old, new):
+    g = built(lambda op, x: -(LOOKUPS | COMPUTED_LOOKUPS)[case](op, x, old), [old, 4])
+    before = g.to_model()
+    assert_per_sample(g.set_batch(new), before, {"x": floats(6, 4)}, old)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda op, x: op.GatherND(x, pairs(2, 1)[::-1], name="here"),
+        lambda op, x: op.GatherND(x, [[0, 1], [1, 2]], name="here"),
+        lambda op, x: op.Gather(op.Reshape(x, [-1]), [5, 1], name="here"),
+    ],
+)
+def test_a_lookup_that_treats_samples_differently_is_refused(fn):
+    with refused(g := built(fn, [2, 4]), "'here'"):
         g.set_batch("N")
+
+
+def test_a_lookup_in_a_free_batch_means_what_it_says():
+    g = built(lambda op, x: op.GatherND(x, pairs(1, 3)), ["N", 4])
+    before = g.to_model()
+    assert_same(g.set_batch(3), before, {"x": floats(3, 4)})
+
+
+# It runs only on such an `s` as no sampled input is.
+PICKY = """(float[1,4] x, int64[2] s) => (float[1,4] y) {
+    k = Constant<value = float[2,2] {1, 2, 3, 4}>() f = Constant<value = int64[2] {1, 4}>()
+    e = Constant<value = int64[2] {500, 900}>() d = Sub(s, e) r = Reshape(k, d) w = Reshape(r, f)
+    a = Mul(x, w) y = %s }"""
+PICKY_FEEDS = {"x": floats(1, 4), "s": np.array([502, 902])}
+
+
+@pytest.mark.parametrize(
+    "feeds",
+    [PICKY_FEEDS, PICKY_FEEDS | {"x": floats(5, 4)}, {"s": [502, 902]}, [PICKY_FEEDS] * 2],
+)
+def test_feeds_serve_where_samples_do_not_run(feeds):
+    with pytest.warns(ge.VerificationWarning, match="not checked"):
+        graph(PICKY % "Neg(a)").set_batch("N")
+    assert graph(PICKY % "Neg(a)").set_batch("N", feeds).outputs[0].shape[0] == "N"
+    with refused(g := graph(PICKY % "EyeLike(a)"), "'n_y'"):
+        g.set_batch("N", feeds=feeds)
+
+
+@pytest.mark.parametrize(
+    ("feeds", "match"), [({"z": 1}, "'z'"), ({"x": floats(1, 5)}, "x"), (3, "dict"), ([1], "dict")]
+)
+@pytest.mark.parametrize("old", [1, "B"])
+def test_bad_feeds_are_refused(feeds, match, old):
+    with refused(g := built(lambda op, x: -x, [old, 4]), match, ge.RunError):
+        g.set_batch(3, feeds)
 
 
 @pytest.mark.parametrize(

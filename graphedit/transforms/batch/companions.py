@@ -8,8 +8,7 @@ import numpy as np
 
 from graphedit.core.ir import constants
 from graphedit.ops import Kind
-from graphedit.transforms.batch.tracking import BATCH, Batch, batch_axis, dims_of, emit
-from graphedit.verify.batches import refusal
+from graphedit.transforms.batch.tracking import BATCH, Batch, batch_axis, dims_of, emit, refusal
 
 if TYPE_CHECKING:
     from graphedit.node import Node
@@ -30,7 +29,7 @@ def mend(batch: Batch, node: Node) -> None:
         elif BATCH in dims_of(leader) and len(own) == len(dims_of(tensor)):
             _keep_one_sample(batch, node, index, own.index(label))
             if not axes.broadcasts:
-                _repeat(batch, node, index, own.index(label))
+                repeat(batch, node, index, own.index(label))
 
 
 def _keep_one_sample(batch: Batch, node: Node, index: int, axis: int) -> None:
@@ -43,7 +42,8 @@ def _keep_one_sample(batch: Batch, node: Node, index: int, axis: int) -> None:
         node.set_input(index, first)
 
 
-def _repeat(batch: Batch, node: Node, index: int, axis: int) -> None:
+def repeat(batch: Batch, node: Node, index: int, axis: int) -> None:
+    """Give each sample a copy of an input that has one row."""
     dims = dims_of(node.inputs[index])
     if dims[axis] == 1:
         ones = [1] * (len(dims) - axis - 1)

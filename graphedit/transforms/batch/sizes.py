@@ -11,8 +11,7 @@ from graphedit.ops import Trait, facts
 from graphedit.ops.call import Dims
 from graphedit.ops.facts import Sizes
 from graphedit.symbolic import Size, exact_quotient, product_of
-from graphedit.transforms.batch.tracking import Batch, batch_axis, dims_of, emit, has_batch
-from graphedit.verify.batches import refusal
+from graphedit.transforms.batch.tracking import Batch, batch_axis, dims_of, emit, has_batch, refusal
 
 if TYPE_CHECKING:
     from graphedit.node import Node

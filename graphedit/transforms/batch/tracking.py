@@ -8,10 +8,10 @@ from graphedit.core.infer import inference
 from graphedit.core.ir import constants, order, reading, scopes
 from graphedit.core.mutate import build, declaring
 from graphedit.core.mutate.resizing import in_order
+from graphedit.errors import EditError
 from graphedit.ops import Trait
 from graphedit.ops.facts import Fact, Sizes
-from graphedit.symbolic import Expr, Size, symbol
-from graphedit.verify.batches import refusal
+from graphedit.symbolic import Expr, Size, substitute, symbol
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
 BATCH = symbol("graphedit_batch")
+# A free batch must be able to have this many samples.
+_MANY = 2**20
 
 
 def dims_of(tensor: Tensor | None) -> Sizes:
@@ -30,12 +32,27 @@ def has_batch(size: Size | None) -> bool:
     return isinstance(size, Expr) and BATCH.leaves[0] in size.leaves
 
 
+def dims_at(count: int, tensor: Tensor) -> Sizes:
+    """With so many samples."""
+    return tuple(size and substitute(size, {BATCH.leaves[0]: count}) for size in dims_of(tensor))
+
+
 def batch_axis(tensor: Tensor | None) -> int | None:
     return next((axis for axis, size in enumerate(dims_of(tensor)) if has_batch(size)), None)
 
 
 def with_first(fact: Fact, size: Size | None) -> Fact:
     return Fact(fact.elem, (size, *(fact.dims or ())[1:]))
+
+
+def axes_of(node: Node) -> Axes | None:
+    """By what is believed of its inputs now. A run checks the outcome."""
+    return inference.axes(node, tuple(tensor and inference.fact(tensor) for tensor in node.inputs))
+
+
+def refusal(node: Node | str, reason: str) -> EditError:
+    label = node if isinstance(node, str) else scopes.label(node)
+    return EditError(f"The batch cannot be changed at {label}: {reason}. Edit that node first.")
 
 
 def emit(node: Node, op_type: str, *inputs: object, **attrs: object) -> Tensor:
@@ -46,8 +63,9 @@ def emit(node: Node, op_type: str, *inputs: object, **attrs: object) -> Tensor:
 class Batch:
     """The batch of these inputs, which the model was made for at `size`."""
 
-    def __init__(self, graph: Graph, inputs: list[Tensor], size: int) -> None:
+    def __init__(self, graph: Graph, inputs: list[Tensor], size: int, wanted: Size) -> None:
         self.graph, self.inputs, self.size = graph, inputs, size
+        self.largest = max(wanted, size) if isinstance(wanted, int) else _MANY
         self._declared = {tensor: inference.fact(tensor) for tensor in in_order(graph)}
         self.declare(size)
         # What held at the old size, where the model is whole.
