@@ -19,6 +19,22 @@ _MOST_INTERRUPTS = 10_000
 _MOST_ERRORS = 3
 
 
+def insist(work: Callable[[], None]) -> None:
+    """Start it over until it has run to its end. An interrupt on the way is raised then."""
+    interrupt, errors = None, 0
+    for _ in range(_MOST_INTERRUPTS):
+        try:
+            work()
+            break
+        except Exception:
+            if (errors := errors + 1) == _MOST_ERRORS:
+                raise
+        except BaseException as error:
+            interrupt = error
+    if interrupt is not None:
+        raise interrupt
+
+
 def _leave(block: Guarded, failure: object, error: object, trace: object) -> None:
     try:
         if failure is None:
@@ -27,7 +43,7 @@ def _leave(block: Guarded, failure: object, error: object, trace: object) -> Non
             block.clean_up()
         block.is_open, block.watchers = False, ()
     except BaseException:
-        block.insist()
+        insist(block.give_up)
         raise
 
 
@@ -61,28 +77,17 @@ class Guarded:
         """It must be safe to call again, after it or `complete` was cut short at any line."""
         raise NotImplementedError
 
-    def insist(self) -> None:
-        """Clean up, over and over if need be. An interrupt on the way is raised at the end."""
-        interrupt, errors = None, 0
-        for _ in range(_MOST_INTERRUPTS):
-            try:
-                if self.is_open:
-                    self.clean_up()
-                self.is_open, self.watchers = False, ()
-                break
-            except Exception:
-                if (errors := errors + 1) == _MOST_ERRORS:
-                    raise
-            except BaseException as error:
-                interrupt = error
-        if interrupt is not None:
-            raise interrupt
+    def give_up(self) -> None:
+        """Clean up, unless that is done."""
+        if self.is_open:
+            self.clean_up()
+        self.is_open, self.watchers = False, ()
 
     def abandon(self, _: object) -> None:
         """The block was left without its `__exit__`, so an exception is on its way already."""
         for _ in range(_MOST_INTERRUPTS):
             try:
-                self.insist()
+                insist(self.give_up)
                 return
             except Exception:
                 return

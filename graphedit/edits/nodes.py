@@ -123,6 +123,8 @@ def insert_before(
 
 
 def _main_output(node: Node) -> Tensor:
+    if len(node._outputs) == 1 and node._outputs[0] is not None:
+        return node._outputs[0]
     used = [tensor for tensor in scopes.present(node._outputs) if scopes.is_used(tensor)]
     return used[0] if len(used) == 1 else build.only_output(node)
 
@@ -152,7 +154,8 @@ def insert_after(
         )
         result = scopes.present(new._outputs)[0]
         wiring.move_uses(old, result, readers)
-        wiring.move_outputs(old, result)
+        if old._exports:
+            wiring.move_outputs(old, result)
     return new
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from graphedit.core.check import dump
 from graphedit.core.ir.load import load_like
-from graphedit.core.mutate.editing import GuardedEdit, group
+from graphedit.core.mutate.editing import GuardedEdit
 from graphedit.errors import EditError
 from graphedit.verify import verify as verification
 from graphedit.verify.pairing import ManyFeeds
@@ -76,9 +76,7 @@ def undo(graph: Graph) -> Graph:
     >>> relu.remove().undo().node("Relu_0") is relu
     True
     """
-    journal = _journal(graph, "undo")
-    with group(graph._doc.main, "undo"):  # It records nothing, and finishes what is interrupted.
-        journal.undo()
+    _journal(graph, "undo").undo()
     return graph
 
 
@@ -88,7 +86,5 @@ def redo(graph: Graph) -> Graph:
     >>> len(ge.example().node("Relu_0").remove().undo().redo().find("Relu"))
     0
     """
-    journal = _journal(graph, "redo")
-    with group(graph._doc.main, "redo"):
-        journal.redo()
+    _journal(graph, "redo").redo()
     return graph

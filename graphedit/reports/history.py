@@ -106,10 +106,9 @@ class History(Shown, Sequence[Step]):
     def __getitem__(self, index: int | slice) -> Step | History:
         if isinstance(index, slice):
             return History(self._entries[index])
-        label, records, parts, _ = self._entries[index]
-        return _step(
-            label, records, (_step(name, records[start:end]) for name, start, end in parts)
-        )
+        entry = self._entries[index]
+        parts = (_step(name, entry.records[start:end]) for name, start, end in entry.parts)
+        return _step(entry.label, entry.records, parts)
 
     def _card(self) -> Card:
         first = max(len(self) - MOST_ROWS, 0)

@@ -7,9 +7,11 @@ the work that is left is noted before it begins, for `replay` to finish.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from graphedit import limits
+from graphedit.interrupts import insist
 
 S = TypeVar("S")
 V = TypeVar("V")
@@ -17,7 +19,8 @@ V = TypeVar("V")
 Record = tuple[Callable[[Any, Any], None], Any, Any, Any]
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True)
+class Entry:
     """One undo step."""
 
     label: str
@@ -37,7 +40,8 @@ class Journal:
         # The first `count` steps are done, and the rest undone.
         self.steps: list[Entry] = []
         self.count = 0
-        self._to_take_back: list[Record] = []
+        # What is left of a rollback, an undo or a redo. The last comes first.
+        self.to_take_back: list[Record] = []
         self._version = 0
         self._committed = 0
         self._forgotten_bytes = 0
@@ -62,31 +66,33 @@ class Journal:
 
     def replay(self) -> None:
         """Finish the rollback, undo or redo that has begun."""
-        records = self._to_take_back
-        while records:
-            setter, subject, old, _ = records[-1]
+        records = self.to_take_back
+        for setter, subject, old, _ in reversed(records):
             setter(subject, old)
-            del records[-1]
+            records.pop()
 
     def roll_back(self, mark: int) -> None:
         self.replay()
         if doomed := self.records[mark:]:
             self._version += 2 * len(doomed)
-            self.records[mark:], self._to_take_back = [], doomed
+            self.records[mark:], self.to_take_back = [], doomed
             self.replay()
         while self.parts and self.parts[-1][2] > mark:
             self.parts.pop()
 
-    def commit(self, label: str) -> None:
-        steps, at, end = self.steps, self.count, self.position
+    def commit(self, label: str, even_if_empty: bool) -> None:
+        steps, at, records, parts = self.steps, self.count, self.records, self.parts
         held = self.held_bytes + (steps[at - 1].held_bytes if at else self._forgotten_bytes)
-        entry = Entry(label, self.records, self.parts[:], held)
-        self._version += len(self.records)
-        steps[at:], self.count, self._committed, self.records = [entry], at + 1, end, []
+        self.parts, self.held_bytes = [], 0
+        if not records and not even_if_empty:
+            return
+        entry, end = Entry(label, records, parts, held), self._committed + len(records)
+        self._version += len(records)
+        steps[at:], self.count, self._committed, self.records = (entry,), at + 1, end, []
         while len(steps) > limits.UNDO_STEPS or (
             held - self._forgotten_bytes > limits.UNDO_BYTES and len(steps) > 1
         ):
-            steps[:1], self.count, self._forgotten_bytes = [], self.count - 1, steps[0].held_bytes
+            steps[:1], self.count, self._forgotten_bytes = (), self.count - 1, steps[0].held_bytes
 
     def undo(self) -> None:
         records = self.steps[self.count - 1].records
@@ -99,5 +105,13 @@ class Journal:
 
     def _travel(self, count: int, position: int, records: list[Record]) -> None:
         self._version += 1
-        self.count, self._committed, self._to_take_back = count, position, records
-        self.replay()
+        try:
+            try:
+                self.count, self._committed, self.to_take_back = count, position, records
+                self.replay()
+            except BaseException:
+                insist(self.replay)
+                raise
+        except BaseException:  # A second interrupt may have come before `insist` began.
+            insist(self.replay)
+            raise

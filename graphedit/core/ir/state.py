@@ -94,9 +94,11 @@ class Document:
     def require_open(self) -> None:
         if self.closed:
             raise EditError("This graph was closed. Load the model again.")
-        # Only a hail of interrupts, or a lasting want of memory, leaves a step in that state.
+        # Only a hail of interrupts, or a lasting want of memory, leaves such work unfinished.
         while self.guard is not None and self.guard.is_abandoned():
-            self.guard.insist()
+            self.guard.give_up()
+        if self.journal.to_take_back:
+            self.journal.replay()
 
 
 class ScopeState:
@@ -208,10 +210,10 @@ def blank_tensor(scope: Graph, name: str, producer: Node | None = None) -> Tenso
 def add_use(tensor: Tensor, node: Node) -> None:
     """Most tensors have a reader or two, and a dict takes four times a tuple's memory."""
     uses = tensor._uses
-    if isinstance(uses, dict):
-        uses[node] = None
-    elif not uses:
+    if not uses:
         tensor._uses = (node,)
+    elif isinstance(uses, dict):
+        uses[node] = None
     elif node not in uses:
         tensor._uses = (*uses, node) if len(uses) < 8 else dict.fromkeys((*uses, node))
 

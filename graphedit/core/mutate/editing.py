@@ -72,7 +72,7 @@ class GuardedEdit(Guarded, AtomicEdit):
 
     def __enter__(self) -> Any:
         doc = self.doc
-        if doc.guard is not None:
+        if doc.guard is not None or doc.journal.to_take_back:
             doc.require_open()
         self.outer, self.mark, self.editing = doc.step, len(doc.journal.records), doc.editing
         self.around = doc.guard, doc.site, doc.focus
@@ -87,21 +87,18 @@ class GuardedEdit(Guarded, AtomicEdit):
             return
         if doc.orphans and not self.editing:
             drop_orphans(doc)
-        if self.outer is None and (self.always or doc.journal.records):
-            doc.journal.commit(self.label)
-        self._end()
+        if self.outer is None:
+            doc.journal.commit(self.label, self.always)
+        doc.step, doc.guard, doc.editing = self.outer, self.around[0], self.editing
 
     def clean_up(self) -> None:
         if self.is_unfinished():
-            self.doc.journal.roll_back(self.mark)
-            _, self.doc.site, self.doc.focus = self.around
-            self._end()
-
-    def _end(self) -> None:
-        doc = self.doc
-        if self.outer is None:
-            doc.journal.parts, doc.journal.held_bytes, doc.orphans = [], 0, []
-        doc.step, doc.guard, doc.editing = self.outer, self.around[0], self.editing
+            doc = self.doc
+            doc.journal.roll_back(self.mark)
+            guard, doc.site, doc.focus = self.around
+            if self.outer is None:
+                doc.journal.parts, doc.journal.held_bytes, doc.orphans = [], 0, []
+            doc.step, doc.guard, doc.editing = self.outer, guard, self.editing
 
 
 def edit(scope: Graph, label: str) -> AtomicEdit:
@@ -128,9 +125,10 @@ class _Trial(GuardedEdit):
     def complete(self) -> None:
         self.clean_up()
 
-    def _end(self) -> None:
-        self.doc.orphans = self.orphans
-        super()._end()
+    def clean_up(self) -> None:
+        if self.is_unfinished():
+            self.doc.orphans = self.orphans
+        super().clean_up()
 
 
 def trial(scope: Graph) -> AtomicEdit:

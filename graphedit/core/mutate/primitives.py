@@ -208,11 +208,13 @@ def drop_last_input(node: Node) -> None:
 
 def swap_input(node: Node, old: Tensor, new: Tensor) -> None:
     """Have the node read `new` wherever it reads `old`."""
-    if len(node._inputs) <= WIDE:
+    if node._inputs == (old,):
+        set_inputs(node, (new,))
+    elif len(node._inputs) <= WIDE:
         set_inputs(node, _swapped(node._inputs, old, new))
-        return
-    for index in sorted(_widened(node).indices.get(old, ())):
-        set_input(node, index, new)
+    else:
+        for index in sorted(_widened(node).indices.get(old, ())):
+            set_input(node, index, new)
 
 
 def _put_outputs(node: Node, outputs: Slots) -> None:

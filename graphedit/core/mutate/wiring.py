@@ -132,7 +132,8 @@ def connect_one(node: Node, index: int, tensor: Tensor) -> None:
 
 def move_uses(old: Tensor, new: Tensor, readers: Iterable[Node] | None = None) -> None:
     """Have these nodes, or all nodes, read `new` where they read `old`."""
-    for node in scopes.in_order(old._uses if readers is None else readers):
+    nodes = tuple(old._uses if readers is None else readers)
+    for node in scopes.in_order(nodes) if len(nodes) > 1 else nodes:
         reach(new, node)
         primitives.swap_input(node, old, new)
 
