@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 # The most that one rewrite may add to a model's weights.
 SMALL_BYTES = 1 << 20
+# From this opset on, a number can follow a tensor whose type is unknown, as in a function.
+FIRST_CAST_LIKE = 15
 
 
 def require_opset(graph: Graph, op_type: str, version: int) -> None:

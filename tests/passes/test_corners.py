@@ -57,10 +57,18 @@ def test_a_layer_norm_whose_scale_may_stretch_it(fn):
 )
 def test_a_computed_scale_must_be_proved_to_fit(size, scale_size, fused):
     g = ge.new(17)
-    x, scale = g.add_input("x", np.float32, [2, size]), g.add_input("s", np.float32, [scale_size])
-    g.add_output(normalize(g.op, x, [-1]) * scale, "y")
-    feeds = [{"x": floats(2, length), "s": floats(4)} for length in (4, 4 if fused else 1)]
+    x, scale = (
+        g.add_input("x", np.float32, [2, size]),
+        g.add_input("s", np.float32, [2, scale_size]),
+    )
+    g.add_output(normalize(g.op, x, [-2, -1]) * scale, "y")
+    feeds = [{"x": floats(2, length), "s": floats(2, 4)} for length in (4, 4 if fused else 1)]
     assert applied(g, passes.fuse_layer_norm, feeds=feeds)["LayerNormalization"] == fused
+
+
+def test_one_number_is_not_given_to_layer_normalization():
+    g = built(lambda op, x: normalize(op, x, [-1]) * floats(1) + floats(1), (3, 1))
+    assert "LayerNormalization" not in applied(g, passes.fuse_layer_norm)
 
 
 @pytest.mark.parametrize(("shape", "fused"), [((), 1), ((1,), 0)])
@@ -103,6 +111,13 @@ def test_a_decomposed_activation_does_not_overflow_in_float16(step, fn):
     g = built(fn, (2, 4), dtype=np.float16).apply(step)
     assert len(g.nodes) > 3
     np.testing.assert_array_equal(in_reference(g, LARGE), np.maximum(LARGE, 0), strict=True)
+
+
+@pytest.mark.parametrize(("opset", "left"), [(14, 1), (15, 0)])
+def test_a_hard_swish_of_unknown_type_needs_cast_like(opset, left):
+    g = in_function("q = HardSwish(p)", opset=opset, shape="float16[2,4]")
+    steps = on_function(passes.decompose_hard_swish), passes.inline_functions
+    assert applied(g, *steps, tolerance=5e-3)["HardSwish"] == left
 
 
 def test_a_layer_norm_of_unknown_type_does_not_overflow_in_float16():

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from graphedit.passes.common import require_fusable, require_opset
-from graphedit.rewrite.rules import rule
+from graphedit.passes.common import FIRST_CAST_LIKE, require_fusable, require_opset
+from graphedit.rewrite.rules import require, rule
 
 if TYPE_CHECKING:
     from graphedit import Builder, Graph, Match, Tensor
@@ -79,6 +79,7 @@ def fuse_hard_swish(graph: Graph) -> Graph:
 
 @rule(lambda op, x: op.HardSwish(x))
 def spelled_out_hard_swish(op: Builder, x: Tensor) -> Any:
+    require(x.dtype is not None or x.graph.opset >= FIRST_CAST_LIKE, "its type is unknown")
     return x * (op.Clip(x + 3, 0, 6) / 6)  # `x * 6` can overflow in float16.
 
 

@@ -6,13 +6,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.passes.common import is_settled, replacing, require_narrow_float, require_opset
+from graphedit.passes.common import (
+    FIRST_CAST_LIKE,
+    is_settled,
+    replacing,
+    require_narrow_float,
+    require_opset,
+)
 from graphedit.rewrite.rules import require, rule
 
 if TYPE_CHECKING:
     from graphedit import Builder, Graph, Match, Node, Tensor
 
-_FIRST_NEGATIVE_AXES, _FIRST_CAST_LIKE, _FIRST_DEFINITION = 11, 15, 17
+_FIRST_NEGATIVE_AXES, _FIRST_DEFINITION = 11, 17
 
 
 def _normalized(op: Any, x: Any, epsilon: Any, *, axes: Any) -> Any:
@@ -61,6 +67,9 @@ def layer_norm(
     )
     require(is_number, "epsilon is not one constant number")
     shape = x.proved_shape[-len(trailing) :] if x.proved_shape else (None,) * len(trailing)
+    # Older runtimes refuse to normalize a single number.
+    is_long = any(isinstance(size, int) and size > 1 for size in shape)
+    require(is_long, "no normalized axis is proved to be longer than 1")
     if scale is None:
         require(all(isinstance(size, int) for size in shape), "the normalized sizes are unknown")
         scale = np.ones(np.array(shape), epsilon.dtype)
@@ -107,7 +116,7 @@ def _in_type_of(tensor: Tensor, model: Tensor) -> Any:
     if model.dtype is not None:
         return tensor if tensor.dtype == model.dtype else op.Cast(tensor, to=model.dtype)
     require(
-        tensor.graph.opset >= _FIRST_CAST_LIKE,
+        tensor.graph.opset >= FIRST_CAST_LIKE,
         f"The type of {model.name!r} is unknown. State it with set_type().",
     )
     return op.CastLike(tensor, model)
