@@ -76,6 +76,12 @@ def why_unreadable(start: bytes, error: Exception | None) -> str:
         )
     if isinstance(error, MemoryError) or re.search("(?i)alloc|memory", str(error)):
         return "needs more memory to parse than there is. Save its weights as external data."
+    if starts_like_a_model(start) and str(error) == "Error parsing message":
+        return (
+            "starts like an ONNX model but is truncated or damaged, or nests its bodies deeper "
+            f"than the limit of {limits.NESTING}: this protobuf does not say which. Download or "
+            "export it again."
+        )
     if starts_like_a_model(start):
         return "starts like an ONNX model but is truncated or damaged. Download or export it again."
     return "is not an ONNX model. Check the path, or export the model to ONNX."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper, shape_inference
@@ -60,9 +61,12 @@ def output_facts(
     node: Node, proto: NodeProto, given: Given, outputs: Sequence[object]
 ) -> tuple[Fact, ...]:
     """Where onnx fails, the element types that the schema ties to an input are left."""
-    try:
-        found = _inferred(node, _stand_in(proto, given, outputs), given)
-    except Exception:  # onnx's C++ raises many kinds.
+    found = None
+    # Of a node that has lost its bodies, it would know nothing, and onnx 1.18 would crash.
+    if not any(attribute.HasField("g") for attribute in proto.attribute):
+        with suppress(Exception):  # onnx's C++ raises many kinds.
+            found = _inferred(node, _stand_in(proto, given, outputs), given)
+    if found is None:
         schema = constants.schema_of(node)
         assert schema is not None
         elems = schema.output_elems([fact and fact.elem for fact in given], len(outputs))
