@@ -1,10 +1,20 @@
 """Random edits, wrong ones too, on random graphs with nested bodies."""
 
+import inspect
+from collections import Counter
+
 import numpy as np
 import onnx
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
 
 import graphedit as ge
 from tests.support import data
@@ -70,6 +80,11 @@ def maps(g):
 
 
 class Edits(RuleBasedStateMachine):
+    def __init__(self, tried, changed):
+        """The two counters are by rule, and are shared by all examples."""
+        super().__init__()
+        self.tried, self.changed = tried, changed
+
     @initialize(proto=graphs(inputs=[info("x"), info("flag", 9, ())]))
     def load(self, proto):
         for name, value in (("w", np.eye(2, dtype=np.float32)), ("turns", np.array(2))):
@@ -87,12 +102,15 @@ class Edits(RuleBasedStateMachine):
         return found[pick % len(found)] if found else self.g.tensor("none")
 
     def attempt(self, edit):
+        name = inspect.currentframe().f_back.f_code.co_name
+        self.tried[name] += 1
         try:
             edit()
         except ge.GraphEditError:
             assert data(self.g) == self.states[-1]
         else:
             self.states.append(data(self.g))
+            self.changed[name] += self.states[-1] != self.states[-2]
             self.undone.clear()
         assert len(self.g.history) == len(self.states) - 1
 
@@ -201,8 +219,7 @@ class Edits(RuleBasedStateMachine):
             self.undo()
 
 
-TestEdits = Edits.TestCase
-TestEdits.settings = settings(
+SETTINGS = settings(
     max_examples=150,
     stateful_step_count=25,
     derandomize=True,
@@ -210,3 +227,12 @@ TestEdits.settings = settings(
     database=None,
     suppress_health_check=list(HealthCheck),
 )
+
+
+@pytest.mark.full
+def test_edits_keep_the_graph_sound_and_are_not_all_refused():
+    tried, changed = Counter(), Counter()
+    run_state_machine_as_test(lambda: Edits(tried, changed), settings=SETTINGS)
+    print({name: f"{changed[name]} of {count}" for name, count in tried.items()})
+    assert len(tried) == 15 and changed.total() >= tried.total() / 5
+    assert [name for name in tried if not changed[name]] == []

@@ -18,7 +18,7 @@ PARTS = 4
 @pytest.fixture(scope="module")
 def cases():
     with warnings.catch_warnings(action="ignore"):
-        return sorted(node_cases.collect_testcases(), key=lambda case: case.name)
+        return sorted(node_cases.collect_testcases(None), key=lambda case: case.name)
 
 
 def assert_comes_back(source, original):
@@ -89,6 +89,16 @@ EDITS = {
     "opset 13": converted(13),
     "opset 21": converted(21),
 }
+MAY_CHANGE_NOTHING = {"add_prefix", "copy", "extract"}
+# The least share of the cases that run which each edit must really take, so refusals cannot pass.
+FLOORS = {
+    "passes": 0.12,
+    "add_prefix": 1,
+    "copy": 1,
+    "extract": 1,
+    "opset 13": 0.3,
+    "opset 21": 0.75,
+}
 
 
 def failures_of(case, counts):
@@ -109,13 +119,18 @@ def failures_of(case, counts):
     for name, edit in EDITS.items():
         try:
             g = edit(ge.load(case.model).check()).check()
-            if data(g) != case.model.SerializeToString() and not agrees(run(g, feeds), expected):
+            if data(g) == case.model.SerializeToString():
+                counts[name] += name in MAY_CHANGE_NOTHING
+                continue
+            if not agrees(run(g, feeds), expected):
                 yield f"{case.name}, {name}: other outputs"
+            counts[name] += 1
         except Exception as error:
             if not (name.startswith("opset") and "NOT_IMPLEMENTED" in str(error)):
                 yield f"{case.name}, {name}: {error!r:.300}"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("part", range(PARTS))
 def test_node_cases_come_back_and_compute_the_same_after_edits(cases, part):
     counts = Counter()
@@ -123,3 +138,4 @@ def test_node_cases_come_back_and_compute_the_same_after_edits(cases, part):
     print(counts, *failures, sep="\n")
     assert not failures
     assert counts["kept"] >= 2228 // PARTS and counts["run"] >= 1500 // PARTS
+    assert [name for name in EDITS if counts[name] < FLOORS[name] * counts["run"]] == []

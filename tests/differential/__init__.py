@@ -2,7 +2,3 @@
 
 `make test` runs a few seeds. For more, or for a folder of models, see `python -m tests.differential -h`.
 """
-
-import os
-
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

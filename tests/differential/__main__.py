@@ -17,11 +17,11 @@ from tests.differential.edits import EDITS
 from tests.differential.judge import UnjudgedError
 from tests.differential.trials import KINDS, Verdict, original_of, verdict_on
 
-PATIENCE_IN_SECONDS = 600
+PATIENCE_IN_SECONDS = 300
 
 
 def _verdicts(source, names):
-    """None if the model does not run as it is."""
+    """None for a random graph that came out invalid."""
     faulthandler.dump_traceback_later(PATIENCE_IN_SECONDS, exit=True)
     try:
         original = original_of(source)
@@ -95,8 +95,8 @@ def main(given=None):
         print(f"{name:26}", *(f"{counts[name, kind]:9}" for kind in KINDS))
     print(f"{'all':26}", *(f"{sum(counts[name, kind] for name in names):9}" for kind in KINDS))
     print(
-        f"{len(faulty)} of {len(sources) - left_out} models have a fault. {left_out} more are "
-        f"invalid or do not run as they are. It took {time.monotonic() - start:.0f} s."
+        f"{len(faulty)} of {len(sources) - left_out} models have a fault. {left_out} more came out "
+        f"invalid, or take onnxruntime down as they are. It took {time.monotonic() - start:.0f} s."
     )
     return int(bool(faulty) or left_out == len(sources))
 

@@ -8,6 +8,7 @@ import pickle
 import tempfile
 from contextlib import suppress
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -27,7 +28,7 @@ class Trial:
     def __init__(self, original, rng):
         self.original, self.rng = original, rng
         self.graph, self.runs = ge.load(original.data), original.runs
-        self.checks_sizes = False
+        self.checks_sizes = self.is_part = False
 
     @property
     def scopes(self):
@@ -48,7 +49,7 @@ def one_pass(name, trial):
     for scope in trial.scopes:
         scope.apply(getattr(ge.passes, name))
     once = data(trial.graph)
-    if once != trial.original.data:
+    if once != trial.original.as_loaded:
         for scope in trial.scopes:
             scope.apply(getattr(ge.passes, name))
         if data(trial.graph) != once:
@@ -61,6 +62,22 @@ def all_passes(trial):
         with suppress(ge.EditError):
             trial.pick([trial.graph] * 3 + trial.scopes).apply(getattr(ge.passes, name))
     trial.checks_sizes = True
+
+
+def check(trial):
+    """What onnx's checker takes and onnxruntime runs has no fault, and saving changes nothing."""
+    try:
+        trial.graph.check()
+    except ge.CheckError as error:
+        is_current = "ONNX has no operator" not in str(error)  # The checker lets retired ones by.
+        if trial.original.is_valid and trial.runs and is_current and not trial.original.is_stale:
+            raise WrongError(f"It finds a fault in a sound model: {error}") from None
+        raise
+    with tempfile.TemporaryDirectory() as folder:
+        trial.graph.save(path := Path(folder, "model.onnx"))
+        if onnx.load(path).SerializeToString() != trial.original.as_loaded:
+            raise WrongError("The saved file is another model")
+    trial.graph = ge.load(trial.original.data)
 
 
 def infer_shapes(trial):
@@ -96,15 +113,19 @@ def fix_shape(trial):
     trial.checks_sizes = True
 
 
-def fix_dims(trial):
-    """One symbol is fixed. The others must stay free, also for what is folded next."""
-    places = [
-        (symbol, tensor.name, axis)
+def _symbols(trial):
+    return [
+        (symbol, tensor, axis)
         for tensor in trial.graph.inputs
         for axis, symbol in enumerate(tensor.shape or ())
-        if isinstance(symbol, str) and tensor.name in trial.runs[0].feeds
+        if isinstance(symbol, str) and all(tensor.name in run.feeds for run in trial.runs)
     ]
-    symbol, name, axis = trial.pick(places)
+
+
+def fix_dims(trial):
+    """One symbol is fixed. The others must stay free, also for what is folded next."""
+    symbol, tensor, axis = trial.pick(_symbols(trial))
+    name = tensor.name
     size = trial.pick(trial.runs).feeds[name].shape[axis]
     trial.graph.fix_dims({symbol: size}).apply(ge.passes.fold_constants)
     trial.runs = [run for run in trial.runs if run.feeds[name].shape[axis] == size]
@@ -190,6 +211,7 @@ def inline(trial):
         return node.function or (node.op_type == "If" and node.inputs[0].is_constant)
 
     _on_nodes(trial, lambda node: node.inline(), where=is_decided)
+    trial.graph.remove_unused_functions()
 
 
 def wrap_transpose(trial):
@@ -200,6 +222,51 @@ def wrap_transpose(trial):
     _on_nodes(trial, wrap, ELEMENTWISE, where=lambda n: _is_float(n) and n.output.proved_shape)
     if trial.rng.random() < 0.5:
         trial.graph.apply(ge.passes.cancel_transposes)
+
+
+def slices(trial):
+    """A tensor is cut up and joined again."""
+    places = [
+        (tensor, axis - trial.rng.choice([0, len(tensor.proved_shape)]), size)
+        for node in trial.graph.find(where=lambda node: node.op_type != "Constant")
+        for tensor in node.outputs
+        if tensor and tensor.dtype == np.float32
+        for axis, size in enumerate(tensor.proved_shape or ())
+        if isinstance(size, int) and size > 1
+    ]
+    tensor, axis, size = trial.pick(places)
+    part, front = trial.rng.choice([None, -(-size // 2)]), axis % len(tensor.proved_shape)
+    tensor.insert(lambda t: t.graph.op.Concat(*t.slices(axis, 2, part), axis=front))
+    trial.checks_sizes = True
+
+
+def relayout(trial):
+    """A Gemm's weights are turned round, and so is its flag."""
+
+    def is_plain(node):
+        weights = node.inputs[1]
+        return (
+            weights.is_constant and len(weights.consumers) == 1 and node.inputs.count(weights) == 1
+        )
+
+    gemm = trial.pick(trial.graph.find("Gemm", where=is_plain))
+    gemm.inputs[1].relayout("ab", "ba")
+    gemm.set_attrs(transB=1 - gemm.argument("transB"))
+
+
+def assume(trial):
+    """One symbol is said to follow from another. That is judged on the runs where it does."""
+    sizes = {
+        symbol: [run.feeds[tensor.name].shape[axis] for run in trial.runs]
+        for symbol, tensor, axis in _symbols(trial)
+        if symbol.isidentifier()
+    }
+    first, second = trial.pick(list(permutations(sizes, 2)))
+    gaps = [a - b for a, b in zip(sizes[first], sizes[second], strict=True)]
+    chosen = trial.pick(gaps)
+    trial.graph.assume({first: f"{second} + {chosen}"}).apply(ge.passes.fold_constants)
+    trial.runs = [run for run, own in zip(trial.runs, gaps, strict=True) if own == chosen]
+    trial.checks_sizes = True
 
 
 def _inner_tensors(trial):
@@ -219,12 +286,13 @@ def _feeds_for(graph, values):
 
 def extract(trial):
     """The part up to a tensor, or the part from it on."""
-    name, values = trial.pick(_inner_tensors(trial)), trial.original.inner_values
+    name = trial.pick(_inner_tensors(trial))
+    values = trial.original.inner_values if trial.runs else []
     if trial.rng.random() < 0.5:
         part = trial.graph.extract(outputs=name)
     else:
         part = trial.graph.extract([name, *trial.graph.inputs])
-    trial.graph = part
+    trial.graph, trial.is_part = part, True
     trial.runs = [
         Run(_feeds_for(part, run), {name: run[name] for name in part.outputs.names if name in run})
         for run in values
@@ -234,14 +302,17 @@ def extract(trial):
 def split(trial):
     """The stages are run in turn, and then joined again."""
     stages = trial.graph.split(trial.pick(_inner_tensors(trial)))
-    runners = [trial.original.runner_of(stage.to_model()) for stage in stages]
-    for run in trial.runs:
+    runners = [trial.original.runner_of(stage.to_model(), is_part=True) for stage in stages]
+    # Between two nodes onnxruntime keeps a float16 in float32, and at a cut it cannot.
+    runs = [run for run in trial.runs if run.holds_in_half or not trial.original.is_half]
+    for run in runs:
         values = run.feeds
         for stage, compute in zip(stages, runners, strict=True):
             outputs = compute(_feeds_for(stage, values))
             values = values | outputs
         trial.original.require_close(outputs, run.expected, "from the stages")
     trial.graph = stages.merge()
+    trial.runs = [run._replace(feeds=_feeds_for(trial.graph, run.feeds)) for run in trial.runs]
 
 
 def merge(trial):
@@ -273,6 +344,6 @@ EDITS = {name: partial(one_pass, name) for name in ge.passes.__all__} | {
     for edit in (
         *(all_passes, infer_shapes, lower_opset, raise_opset, newest_opset_and_back, fix_shape),
         *(fix_dims, set_batch, simplify, to_conv, to_einsum, inline, wrap_transpose, extract),
-        *(split, merge, save_and_load),
+        *(split, merge, save_and_load, check, slices, relayout, assume),
     )
 }

@@ -1,5 +1,6 @@
 """Whether an edited model computes what the original does. None of it uses graphedit's `verify`."""
 
+import threading
 import warnings
 from functools import cached_property
 from types import SimpleNamespace
@@ -10,11 +11,14 @@ import onnx
 import onnxruntime
 from onnx.reference import ReferenceEvaluator
 
+import graphedit as ge
 from tests import sizes
-from tests.support import all_nodes
+from tests.support import all_nodes, data
 
 RANDOM_OPS = {"Bernoulli", "Multinomial"}
 RANDOM_OPS |= {f"Random{law}{like}" for law in ("Normal", "Uniform") for like in ("", "Like")}
+# A Loop may never end on the values that were drawn.
+LONGEST_RUN_IN_SECONDS = 10
 
 
 class WrongError(Exception):
@@ -43,9 +47,24 @@ def in_onnxruntime(model, *, is_stale=False):
     if is_stale:  # onnxruntime would allocate by the declared sizes.
         model = onnx.ModelProto.FromString(model.SerializeToString())
         del model.graph.value_info[:]
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    source = model.SerializeToString()
+    # It plans buffers by onnx's inference, which is wrong for these pools, and then fails by chance.
+    options.enable_mem_reuse = b"ceil_mode" not in source
+    session = onnxruntime.InferenceSession(source, options)
     names = [output.name for output in model.graph.output]
-    return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
+    if not any(node.op_type == "Loop" and not node.input[0] for node in all_nodes(model.graph)):
+        return lambda feeds: dict(zip(names, session.run(None, feeds), strict=True))
+
+    def run(feeds):
+        running = onnxruntime.RunOptions()
+        timer = threading.Timer(LONGEST_RUN_IN_SECONDS, setattr, [running, "terminate", True])
+        timer.start()
+        try:
+            return dict(zip(names, session.run(None, feeds, running), strict=True))
+        finally:
+            timer.cancel()
+
+    return run
 
 
 def in_reference(model, feeds):
@@ -84,8 +103,21 @@ def gap(actual, expected):
     return np.inf if np.isnan(largest) else largest
 
 
+def _is_as_declared(info, value):
+    declared = info.type.tensor_type
+    if not declared.HasField("shape"):
+        return True
+    dims = declared.shape.dim
+    return len(dims) == np.ndim(value) and all(
+        dim.dim_value in (-1, 0, size) for dim, size in zip(dims, np.shape(value), strict=True)
+    )
+
+
 class Original:
-    """A model before any edit, with those of its feeds that it runs on."""
+    """A model before any edit, with those of its feeds that it runs on as it declares.
+
+    If there are none, an edit must still keep it valid, and raise only graphedit's own errors.
+    """
 
     def __init__(self, subject):
         self.model, self.is_stale = subject.model, subject.is_stale
@@ -98,19 +130,24 @@ class Original:
         self.runs = []
         try:
             self.compute = in_onnxruntime(self.model, is_stale=self.is_stale)
-        except Exception as error:
-            raise UnjudgedError(str(error)) from None
+        except Exception:
+            return
         for feeds in subject.many_feeds:
             try:
                 expected = self.compute(feeds)
-            except Exception as error:
-                failure = error
+            except Exception:
+                continue
+            if not all(_is_as_declared(o, expected[o.name]) for o in self.model.graph.output):
+                self.is_valid = False
                 continue
             half = in_reference(self.model, feeds) if self.is_half else None
             holds = half is not None and not self._differences(half, expected)
             self.runs.append(Run(feeds, expected, holds))
-        if not self.runs:
-            raise UnjudgedError(str(failure))
+
+    @cached_property
+    def as_loaded(self):
+        """Its bytes after loading, which sorts its nodes."""
+        return data(ge.load(self.data))
 
     @cached_property
     def inner_values(self):
@@ -158,10 +195,17 @@ class Original:
                 f"Other values {where}: {name} is off by {size:.2g}: {got}, not {wanted}"
             )
 
-    def runner_of(self, model):
+    def runner_of(self, model, *, is_part=False):
         """As `in_onnxruntime`, for an edited model: it must be valid, and must run."""
-        if self.is_valid and (complaint := checker_complaint(model)):
+        # The checker wants a rank for each input and output. A part runs without, if none is known.
+        ports = [info.type.tensor_type for info in (*model.graph.input, *model.graph.output)]
+        lacks_rank = is_part and any(
+            port.elem_type and not port.HasField("shape") for port in ports
+        )
+        if self.is_valid and not lacks_rank and (complaint := checker_complaint(model)):
             raise WrongError(f"The checker refuses it: {complaint}")
+        if not self.runs:
+            raise UnjudgedError("The original does not run")
         try:
             compute = in_onnxruntime(model, is_stale=self.is_stale)
         except Exception as error:
@@ -178,9 +222,9 @@ class Original:
 
         return run
 
-    def judge(self, graph, runs):
+    def judge(self, graph, runs, *, is_part=False):
         model = graph.to_model()
-        compute = self.runner_of(model)
+        compute = self.runner_of(model, is_part=is_part)
         for run in runs:
             where = f"at {[list(value.shape) for value in run.feeds.values()]}"
             actual = compute(run.feeds)

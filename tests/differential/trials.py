@@ -28,12 +28,12 @@ class Verdict(NamedTuple):
 
 
 def original_of(source):
-    """For a seed or a path. Raises `UnjudgedError` if onnxruntime cannot run the model."""
+    """For a seed or a path. Raises `UnjudgedError` for a random graph that came out invalid."""
     if isinstance(source, Path):
         return Original(models.stored_subject(source))
     original = Original(models.random_subject(source))
-    if not original.is_valid:
-        raise UnjudgedError("The checker refuses the original")
+    if not (original.is_valid and original.runs):
+        raise UnjudgedError("The original is invalid, or does not run")
     return original
 
 
@@ -41,7 +41,7 @@ def _require_undone(graph, original):
     edited, steps = data(graph), len(graph.history)
     for _ in range(steps):
         graph.undo()
-    if data(graph) != original.data:
+    if data(graph) != original.as_loaded:
         raise WrongError("undo() does not bring the original back")
     for _ in range(steps):
         graph.redo()
@@ -58,13 +58,14 @@ def _attempt(trial, edit):
     except ge.GraphEditError as error:
         _require_undone(loaded, original)
         return "refused", str(error)
-    if trial.graph is loaded and data(loaded) == original.data:
+    if trial.graph is loaded and data(loaded) == original.as_loaded:
         return "unchanged", ""
-    original.judge(trial.graph, trial.runs)
-    if trial.rng.random() < 0.25:  # These cost as much as all the rest.
+    is_thorough = trial.rng.random() < 0.25 or not original.runs  # That doubles the cost.
+    if is_thorough:
         _require_undone(loaded, original)
-        if original.is_valid:
-            trial.graph.check()
+    original.judge(trial.graph, trial.runs, is_part=trial.is_part)
+    if is_thorough and original.is_valid:
+        trial.graph.check()
     if trial.checks_sizes:
         original.judge_sizes(trial.graph, trial.runs)
     return "changed", ""

@@ -1,0 +1,114 @@
+"""A few seeds of each edit, with a floor on successes: refusing everything does not pass."""
+
+import ast
+import inspect
+from collections import Counter
+from functools import cache
+
+import pytest
+
+import graphedit as ge
+from tests.differential import edits, trials
+from tests.differential.judge import UnjudgedError
+
+# For each edit: how many graphs it gets, and how many of them it must change, and rightly so.
+FLOORS = {
+    "cancel_transposes": (150, 50),
+    "decompose_gelu": (200, 5),
+    "decompose_hard_swish": (150, 12),
+    "decompose_layer_norm": (200, 8),
+    "fold_batch_norm": (150, 12),
+    "fold_constants": (150, 22),
+    "fuse_gelu": (200, 4),
+    "fuse_hard_swish": (150, 12),
+    "fuse_layer_norm": (300, 5),
+    "inline_constant_ifs": (200, 7),
+    "inline_functions": (100, 19),
+    "matmul_to_conv": (150, 20),
+    "merge_duplicate_constants": (50, 18),
+    "merge_duplicate_nodes": (150, 25),
+    "remove_identities": (200, 8),
+    "remove_unused": (100, 22),
+    "all_passes": (60, 40),
+    "assume": (80, 8),
+    "check": (20, 18),
+    "extract": (30, 27),
+    "fix_dims": (40, 20),
+    "fix_shape": (30, 27),
+    "infer_shapes": (40, 36),
+    "inline": (60, 14),
+    "lower_opset": (60, 15),
+    "merge": (25, 22),
+    "newest_opset_and_back": (30, 22),
+    "raise_opset": (50, 38),
+    "relayout": (200, 5),
+    "save_and_load": (20, 18),
+    "set_batch": (30, 10),
+    "simplify": (20, 13),
+    "slices": (30, 15),
+    "split": (30, 20),
+    "to_conv": (150, 17),
+    "to_einsum": (150, 12),
+    "wrap_transpose": (30, 22),
+}
+original_of = cache(trials.original_of)
+
+
+def verdicts(name, count):
+    for seed in range(count):
+        try:
+            yield trials.verdict_on(seed, original_of(seed), name)
+        except UnjudgedError:  # An older onnxruntime lacks a kernel.
+            continue
+
+
+@pytest.mark.parametrize("name", FLOORS)
+def test_an_edit_keeps_results_and_often_succeeds(name):
+    count, floor = FLOORS[name]
+    found = list(verdicts(name, count))
+    faults = [f"python -m tests.differential {v}" for v in found if v.kind == "fault"]
+    assert not faults, "\n".join(faults)
+    assert Counter(verdict.kind for verdict in found)["changed"] >= floor
+
+
+def test_every_pass_and_every_edit_has_a_floor():
+    assert {*ge.passes.__all__, *edits.EDITS} == FLOORS.keys()
+    assert all(floor > 0 for _, floor in FLOORS.values())
+
+
+def test_every_public_transform_has_joined():
+    homes = ("graphedit.transforms", "graphedit.targets", "graphedit.passes")
+    public = {
+        name
+        for holder in (ge, ge.Graph, ge.Node, ge.Tensor, ge.Selection)
+        for name, function in inspect.getmembers(holder, inspect.isfunction)
+        if not name.startswith("_") and function.__module__.startswith(homes)
+    }
+    calls = (
+        n.func for n in ast.walk(ast.parse(inspect.getsource(edits))) if isinstance(n, ast.Call)
+    )
+    assert {"simplify", "convert_opset", "to_conv"} < public
+    assert public - {getattr(function, "attr", None) for function in calls} == set()
+
+
+def add_for_subtract(trial):
+    trial.pick(trial.graph.find("Sub")).replace("Add")
+
+
+def lose_an_axis(trial):
+    trial.graph.outputs[0].insert(lambda t: trial.graph.op.Flatten(t, axis=0))
+
+
+def nudge_a_result(trial):
+    trial.graph.outputs[0].insert(lambda t: t * 1.05)
+
+
+def crash(trial):
+    trial.graph.outputs[0].shape[99]
+
+
+@pytest.mark.parametrize("edit", [add_for_subtract, lose_an_axis, nudge_a_result, crash])
+def test_a_wrong_edit_is_found_at_fault(edit, monkeypatch):
+    monkeypatch.setitem(edits.EDITS, "wrong", edit)
+    kinds = Counter(verdict.kind for verdict in verdicts("wrong", 20))
+    assert kinds["fault"] >= max(3, 2 * kinds["changed"])
