@@ -42,6 +42,8 @@ ROUTES = {
     "the demo": ["-m", "graphedit", "demo"],
     "the tests": ["-c", "import tests.support"],
     "the benchmarks": ["-c", "import benchmarks.__main__"],
+    "a peer in the benchmarks": ["-c", "import benchmarks, onnxruntime"],
+    "the zoo": ["-c", "import zoo.quantize"],
 }
 
 
