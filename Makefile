@@ -1,9 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# The second interpreter, for test-python.
+OTHER_PYTHON ?= python3.13
+# The core tests need no real model, browser, notebook or build tool. Those of ops/ hold the rules
+# to the newest libraries.
+OUTER := ops display/test_display.py test_manual.py test_notebooks.py test_package.py
+CORE := -q -n 2 --dist worksteal -m 'not full' $(OUTER:%=--ignore=tests/%)
+
 export ORT_DISABLE_TELEMETRY ?= 1
 
-.PHONY: demo test bench zoo tiny-zoo docs
+.PHONY: demo test test-lowest test-python bench zoo tiny-zoo docs
 
 demo: .venv/.has-graphedit
 	$(BIN)/graphedit demo $(MODEL)
@@ -14,6 +21,12 @@ test: .venv/.has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+test-lowest: .venvs/lowest/.has-test
+	.venvs/lowest/bin/pytest $(CORE)
+
+test-python: .venvs/$(notdir $(OTHER_PYTHON))/.has-test
+	$(<D)/bin/pytest $(CORE)
 
 bench: .venv/.has-bench
 	$(BIN)/python -m benchmarks $(JOBS)
@@ -36,4 +49,14 @@ $(BIN)/python:
 
 .venv/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[$*]'
+	@touch $@
+
+.venvs/lowest/.has-test: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install -q -e '.[test]' $$($(PYTHON) -m tests.lowest)
+	@touch $@
+
+.venvs/%/.has-test: pyproject.toml
+	$(OTHER_PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install -q -e '.[test]'
 	@touch $@

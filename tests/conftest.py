@@ -1,6 +1,8 @@
 import os
+import re
 from importlib import import_module
 
+import numpy as np
 import pytest
 from packaging.version import Version
 
@@ -26,10 +28,31 @@ def _has(library, lowest):
     return Version(module.__version__).release >= Version(lowest).release
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _strict_comparisons():
+    """Gives `assert_allclose` the `strict=` that it has from numpy 2 on."""
+    loose = np.testing.assert_allclose
+
+    def assert_allclose(actual, desired, *args, strict=False, **kwargs):
+        got, wanted = np.asarray(actual), np.asarray(desired)
+        assert not strict or (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+        loose(actual, desired, *args, **kwargs)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if not _has("numpy", "2"):
+            patch.setattr(np.testing, "assert_allclose", assert_allclose)
+        yield
+
+
+@pytest.hookimpl(tryfirst=True)  # Before -m reads the markers.
 def pytest_collection_modifyitems(config, items):
     """Deselects the tests that need a newer library: a skip would fail in CI."""
     kept, dropped = [], []
     for item in items:
+        if "real" in getattr(item, "fixturenames", ()):
+            item.add_marker("full")
+        if re.search(r"[\[-]e5[\]-]", item.name):
+            item.add_marker(pytest.mark.needs(onnxruntime="1.23"))  # This export has opset 23.
         needs = [need for mark in item.iter_markers("needs") for need in mark.kwargs.items()]
         (kept if all(_has(*need) for need in needs) else dropped).append(item)
     if dropped:

@@ -1,5 +1,6 @@
 """Small models from text, and a judge of edits that shares no code with `verify`."""
 
+import re
 from collections import Counter
 from contextlib import contextmanager
 
@@ -13,9 +14,17 @@ import graphedit as ge
 
 def model(text, opset=17, ir=8, imports="", **weights):
     """`text` is a graph in ONNX's syntax, less its name. Its nodes are named after their outputs."""
-    proto = onnx.parser.parse_model(
-        f'<ir_version: {ir}, opset_import: ["": {opset}{imports and ", " + imports}]> main {text}'
-    )
+    # The parser of onnx 1.18 takes no quoted symbol, so those of the main graph go in later.
+    ports, brace, rest = text.partition("{")
+    quoted = {f"quoted{i}_": found for i, found in enumerate(re.findall('(?<=[,[])"(.*?)"', ports))}
+    for stand_in, symbol in quoted.items():
+        ports = ports.replace(f'"{symbol}"', stand_in)
+    header = f'<ir_version: {ir}, opset_import: ["": {opset}{imports and ", " + imports}]>'
+    proto = onnx.parser.parse_model(f"{header} main {ports}{brace}{rest}")
+    for info in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info):
+        for dim in info.type.tensor_type.shape.dim:
+            if dim.dim_param in quoted:
+                dim.dim_param = quoted[dim.dim_param]
     proto.graph.initializer.extend(onnx.numpy_helper.from_array(v, k) for k, v in weights.items())
     for node in all_nodes(proto.graph):
         node.name = node.name or f"n_{next(filter(None, node.output))}"

@@ -204,7 +204,7 @@ def test_names_stay_text(name):
     assert ["Relu", name.strip()] in boxes(picture)
     assert name.strip() in titles(picture)
     assert name.strip().partition("/")[0] in titles(picture, "cluster")
-    assert f"[{name[:9]},4]" in titles(picture, "edge")
+    assert f"[{name[:9].strip() or '?'},4]" in titles(picture, "edge")
     tags = {element.tag.removeprefix(SVG) for element in ElementTree.fromstring(picture.svg).iter()}
     assert tags <= {"svg", "g", "title", "text", "path", "polygon", "polyline"}
 

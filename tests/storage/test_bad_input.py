@@ -146,7 +146,10 @@ def test_text_formats_by_any_name(kind, respell, tmp_path):
     assert ge.load(content).to_model() == expected
 
 
-@pytest.mark.parametrize("kind", TEXT_FORMATS)
+# An older onnx prints floats with six digits, so saving in its syntax is refused.
+@pytest.mark.parametrize(
+    "kind", ["json", "textproto", pytest.param("onnxtxt", marks=pytest.mark.needs(onnx="1.24"))]
+)
 def test_saving_as_text(kind, tmp_path):
     g, path = ge.example(), tmp_path / f"m.{kind}"
     assert ge.load(g.save(path)).verify(path, exact=True)

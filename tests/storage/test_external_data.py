@@ -349,6 +349,7 @@ g.save(sys.argv[1])
     assert ge.load(path).check().tensor("table").shape == (3 << 30,)
 
 
+@pytest.mark.full
 def test_a_single_file_grows_past_2_gib_and_goes_external(tmp_path):
     g = ge.load(hollow(tmp_path / "m.onnx", 2**31 - 10_000, inline=True))
     g.add_output(g.op.Neg(g.constant(floats(5000), "more")), "z")

@@ -82,12 +82,15 @@ def test_feeds_that_give_a_symbol_two_sizes_are_refused():
         wrong_sizes(claiming(None, text=JOINED.replace('"a.b"', "N")), feeds(2, 3))
 
 
+NARROW = pytest.mark.needs(onnx="1.19", onnxruntime="1.23")
+
+
 @pytest.mark.parametrize(
     ("given", "nodes"),
     [
-        ("float", "b = Cast<to = 16>(x) y = Cast<to = 1>(b)"),
-        ("float", "b = Cast<to = 17>(x) y = Cast<to = 1>(b)"),
-        ("float", "b = Cast<to = 22>(x) y = Cast<to = 1>(b)"),
+        pytest.param("float", "b = Cast<to = 16>(x) y = Cast<to = 1>(b)", marks=NARROW),
+        pytest.param("float", "b = Cast<to = 17>(x) y = Cast<to = 1>(b)", marks=NARROW),
+        pytest.param("float", "b = Cast<to = 22>(x) y = Cast<to = 1>(b)", marks=NARROW),
         ("float", "b = Cast<to = 8>(x) y = Cast<to = 1>(b)"),
         ("string", "y = Cast<to = 1>(x)"),
         ("float", "b = SequenceConstruct(x, x) y = ConcatFromSequence<axis = 0>(b)"),
