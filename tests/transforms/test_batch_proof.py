@@ -63,6 +63,8 @@ MIXING = {
     "interleaved": "t2 = Transpose(x) f = Reshape(t2, flat) g = Reshape(x, flat) bad = Add(f, g) a = Reshape(bad, rows)",
     "quantized": "bad, k, z = DynamicQuantizeLinear(x) a = DequantizeLinear(bad, k, z)",
     "carried": LOOP % "bad = CumSum(s, zero) t = Neg(bad)",
+    "carried at any rank": LOOP.replace("[?,4]", "[]") % "bad = CumSum(s, zero) t = Max(bad, far)",
+    "stretched": "bad = Add(x, w) a = ReduceMax<axes = [1]>(bad)",
     "later turn": LOOP.replace('"", x', '"", row') % "bad = CumSum(s, zero) t = Add(bad, x)",
     "scanned": """z = Squeeze(row, first) bad, a = Scan(z, x) <num_scan_inputs = 1, body = step
         (float[4] s, float[4] e) => (float[4] t, float[4] o) { t = Add(s, e) o = Neg(t) }>""",
@@ -176,6 +178,12 @@ def test_what_a_run_clears_is_taken(case, place):
     proto.graph.node[-1].CopyFrom(model("(float a) => (float y) { y = Relu(a) }").graph.node[0])
     proto.graph.node[-1].input[0] = "a" if place == "plain" else "inside"
     assert_freed(proto)
+
+
+def test_a_node_that_runs_with_one_sample_alone_is_refused():
+    nodes = "j = Tile(x, doubled) bad = Add(x, j) a = Neg(bad)"
+    with refused(g := ge.load(placed(nodes, "in a branch not taken")), "'n_bad'.*not of 2"):
+        g.set_batch("N")
 
 
 def test_one_condition_cannot_serve_all_samples():

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from graphedit.core.infer import inference
-from graphedit.core.ir import order, reading, scopes
-from graphedit.errors import EditError, RunError, VerificationWarning
+from graphedit.core.ir import scopes
+from graphedit.errors import RunError, VerificationWarning
 from graphedit.ops import facts
 from graphedit.transforms.batch.counting import read_inputs
+from graphedit.transforms.batch.opening import laid_open
 from graphedit.transforms.batch.proof import Claim, Proof
 from graphedit.transforms.batch.samples import Samples
 from graphedit.transforms.batch.tracking import Batch, refusal
@@ -29,7 +28,7 @@ _DEPENDS = "a sample's results would depend on the rest of its batch"
 def confirm(batch: Batch, reference: Graph, feeds: ManyFeeds, *, is_baked: bool) -> None:
     """A model that is not baked takes any batch as it is, so mixes samples only on purpose."""
     names = [tensor.name for tensor in batch.inputs]
-    with _inlined(batch.graph) as (graph, callers):
+    with laid_open(batch.graph) as (graph, callers):
 
         def label(node: Node) -> str:
             inside = f", in the function called by {callers[node]}" if node in callers else ""
@@ -67,33 +66,6 @@ def _runs(graph: Graph) -> bool:
     except RunError:
         return False
     return True
-
-
-@contextmanager
-def _inlined(graph: Graph) -> Iterator[tuple[Graph, dict[Node, str]]]:
-    """The model without calls, and for each node that came from one, the label of that call."""
-    if not any(node.function for node in order.walk(graph)):
-        yield graph, {}
-        return
-    with graph.copy() as copy:
-        known, callers = set(order.walk(copy)), dict["Node", str]()
-        pending = [(node, scopes.label(node)) for node in order.walk(copy) if node.function]
-        for call, label in pending:
-            results = scopes.present(call.outputs)
-            with suppress(EditError):  # It stays a node without a rule.
-                if not call.is_removed:
-                    call.inline()
-            while results:
-                tensor = results.pop()
-                node = None if reading.is_removed(tensor) else tensor.producer
-                if node is not None and node not in known:
-                    known.add(node)
-                    callers[node] = label
-                    pending += [(node, label)] * bool(node.function)
-                    results += scopes.present(node.inputs)
-                    results += (t for body in scopes.bodies(node) for t in body.outputs)
-        with inference.presuming_freely(reading.document(copy)):
-            yield copy, callers
 
 
 def _test(proof: Proof, runs: BatchRuns) -> list[Node]:

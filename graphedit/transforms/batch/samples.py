@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 WORKS_ON_BATCH = "it works along the batch axis, so samples would affect each other"
 _DROPS = "it picks along the batch axis, so samples would be dropped"
 _PAIRS = "its inputs have the samples in different places, so they would affect each other"
+_STRETCHES = "it stretches the batch axis to another size, as only one sample can be"
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 # They flatten out only far from the values that a run has.
 _EXPONENTIALS = ("Exp", "Softmax", "LogSoftmax")
@@ -92,6 +93,8 @@ class Step:
         if None in labels or labels[0] not in own:
             return None
         axis = own.index(labels[0])
+        if rule.broadcasts and self._is_stretched(result, axis):
+            return Mixed(self.node, _STRETCHES)
         # Another axis that grows with the batch would give each sample more than it had.
         grows = any(has_batch(size) for other, size in enumerate(dims_of(result)) if other != axis)
         if self.doubt or self.is_counting or grows:
@@ -101,6 +104,14 @@ class Step:
     def _label(self, slot: int, inputs: tuple[tuple[int, ...] | None, ...]) -> int | None:
         own, axis = inputs[slot] if slot < len(inputs) else None, self.given[slot].axis
         return own[axis] if own and axis is not None and axis < len(own) else None
+
+    def _is_stretched(self, result: Tensor, axis: int) -> bool:
+        (size,) = (inference.proved(result).dims or ())[axis : axis + 1] or (None,)
+        if not facts.is_known(size) or not has_batch(size):
+            return facts.is_known(size)
+        (at_largest,) = dims_at(self.largest, result)[axis : axis + 1] or (None,)
+        own = (dims_at(self.largest, self.node.inputs[slot]) for slot in self.given)
+        return all(at_largest not in dims and all(map(facts.is_known, dims)) for dims in own)
 
     def _scatters_along_batch(self) -> bool:
         if self.op_type != "ScatterND" or 0 not in self.given:
@@ -121,10 +132,16 @@ class Step:
         steps = inference.fact(node.inputs[4]).values if any(node.inputs[4:]) else (1,)
         before, after = (dims_at(self.largest, t) for t in (node.inputs[0], result))
         is_forward = steps is not None and all(isinstance(s, int) and s > 0 for s in steps)
-        if axis is None or not is_forward or len(before) != len(after) or before[axis] is None:
+        if (
+            axis is None
+            or not is_forward
+            or len(before) != len(after)
+            or not any(before[axis:][:1])
+        ):
             return False
         others = [size for other, size in enumerate(dims_of(result)) if other != axis]
-        return before[axis] == after[axis] and not any(map(has_batch, others))
+        is_whole = before[axis] is not None and before[axis] == after[axis]
+        return is_whole and not any(map(has_batch, others))
 
     def _is_capped(self, result: Tensor) -> bool:
         """Whether its sizes are known, and stop growing with the batch as `min(4, batch)` does."""

@@ -11,7 +11,7 @@ from graphedit.core.mutate.resizing import in_order
 from graphedit.errors import EditError
 from graphedit.ops import Trait
 from graphedit.ops.facts import Fact, Sizes
-from graphedit.symbolic import Expr, Size, substitute, symbol
+from graphedit.symbolic import ContradictionError, Expr, Size, substitute, symbol
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -33,8 +33,11 @@ def has_batch(size: Size | None) -> bool:
 
 
 def dims_at(count: int, tensor: Tensor) -> Sizes:
-    """With so many samples."""
-    return tuple(size and substitute(size, {BATCH.leaves[0]: count}) for size in dims_of(tensor))
+    """With so many samples. Empty if its node cannot run then."""
+    try:
+        return tuple(n and substitute(n, {BATCH.leaves[0]: count}) for n in dims_of(tensor))
+    except (ContradictionError, ArithmeticError):
+        return ()
 
 
 def batch_axis(tensor: Tensor | None) -> int | None:
@@ -113,7 +116,8 @@ class Batch:
 
     def _require_any_size(self, node: Node) -> None:
         outcome, doubled = inference.inferred(node).outcome, {BATCH.leaves[0]: 2 * self.size}
-        if any(needed.is_certain and needed.fails_at(doubled) for needed in outcome.conditions):
+        fails = any(needed.is_certain and needed.fails_at(doubled) for needed in outcome.conditions)
+        if fails or any(dims_of(t) and not dims_at(2 * self.size, t) for t in node.outputs if t):
             raise refusal(node, f"it runs with a batch of {self.size}, and not of {2 * self.size}")
         entry = constants.entry_of(node)
         if entry.has(Trait.MOVES_DATA) and entry.axes and entry.sizes_input is None:
