@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
 from itertools import count
 from typing import TYPE_CHECKING, Any
 
@@ -31,6 +32,7 @@ class Drafter:
     """Drafts the nodes of a model. What is known inside a function is what its calls give it."""
 
     def __init__(self, graph: Graph) -> None:
+        self._graph = graph
         self._calls: dict[Graph, dict[object, Walk]] = {}
         if graph.functions:
             self._follow_calls(graph, None, ())
@@ -55,9 +57,23 @@ class Drafter:
                 calls[key].through(function, given)
                 self._follow_calls(function, calls[key], (*entered, function))
 
+    @cached_property
+    def _needed_elems(self) -> dict[Tensor, int]:
+        """Behind an unknown operator, the element types that the later nodes call for."""
+        needed: dict[Tensor, int] = {}
+        for node in reversed(order.walk(self._graph)):
+            for tied in _tied_tensors(node):
+                elems = (_fact(tensor).elem or needed.get(tensor) for tensor in tied)
+                if elem := next(filter(None, elems), None):
+                    needed.update(dict.fromkeys(tied, elem))
+        return needed
+
     def draft(self, node: Node, version: int) -> Draft:
         walks = list(self._calls.get(scopes.root_of(node.graph), {}).values())
         values = {t: _value(t, walks) for t in (*node.inputs, *node.outputs) if t is not None}
+        for tensor, value in values.items():
+            if not walks and not value.fact.is_typed and tensor in self._needed_elems:
+                value.cases = [value.fact._replace(elem=self._needed_elems[tensor])]
         inputs, outputs = ([t and values[t] for t in ends] for ends in (node.inputs, node.outputs))
         attrs = {a.name: _setting(a, walks) for a in reading.node_proto(node).attribute}
         returned = [
@@ -72,6 +88,20 @@ def _fact(tensor: Tensor) -> Fact:
     types = inference.types(tensor)
     proved, believed = types.proved, types.believed
     return proved if proved.is_typed else proved._replace(elem=believed.elem, other=believed.other)
+
+
+def _tied_tensors(node: Node) -> Iterable[list[Tensor]]:
+    """The groups of its inputs and outputs that its schema gives one type."""
+    schema, groups = constants.schema_of(node), defaultdict(list)
+    if schema is not None:
+        for formals, tensors in (
+            (schema.raw.inputs, node.inputs),
+            (schema.raw.outputs, node.outputs),
+        ):
+            for formal, tensor in zip(formals, tensors, strict=False):
+                if tensor is not None and formal.is_homogeneous:
+                    groups[formal.type_str].append(tensor)
+    return groups.values()
 
 
 def _value(tensor: Tensor, walks: Sequence[Walk]) -> Value:

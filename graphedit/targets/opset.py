@@ -45,12 +45,12 @@ def convert_opset(graph: Graph, version: int, *, ir_version: int | None = None) 
         conversion = _Conversion(graph, version)
         for root in roots:
             conversion.plan(root)
-        stated = {tensor: declarations.shown(tensor) for tensor in graph.outputs}
+        # onnx infers less for some older operators, and an output has to state its rank.
+        stated = {t: declarations.shown(t) for t in graph.outputs if version < graph.opset}
         header.set_ir_version(graph, ir_version)
         for root in roots:
             header.set_opset(root, "", version)
         conversion.carry_out()
-        # onnx infers less for some older operators, and an output has to state its rank.
         for tensor, fact in stated.items():
             if fact.dims is not None and declarations.shown(tensor).dims is None:
                 declaring.declare(tensor, fact)
@@ -122,6 +122,8 @@ class _Conversion:
         if not steps:
             return
         _require_well_formed(node, source)
+        if versions.takes_any_node(node.op_type, source, self.version):
+            return
         draft = self.drafter.draft(node, source)
         if not any(step.changes for step in steps):  # Only its types have to be checked.
             versions.convert(draft, self.version)
@@ -129,6 +131,9 @@ class _Conversion:
         plan = Plan(node, draft)
         for converted in versions.convert(draft, self.version):
             plan.add(converted)
+        has_integers = any(w.data_type not in facts.FLOATS for w in plan.graph.initializer)
+        if has_integers and self.version < _CONSTANTS_OF_ANY_TYPE and _is_in_function(node):
+            raise versions.BlockedError("it needs integer constants, which a function lacks there")
         self.plans[node] = plan
         if not inference.objection(node):
             self.sound.append(node)

@@ -63,6 +63,7 @@ PAD = "s = Constant<value_ints = [0, 0, 1, 0, 0, 1]>() q = Pad<mode: string = @k
         (12, 13, "a = my.F(x) y = my.F<k = 2>(a)", SOFTMAX, "depends on the call"),
         (19, 18, 'a = my.F<k = "edge">(x) y = my.F<k = "wrap">(a)', PAD, "wrap"),
         (14, 13, "a = my.F(x) i = Cast<to = 6>(a) y = my.F(i)", "q = Relu(p)", "int32"),
+        (9, 8, "i = Cast<to = 7>(x) y = my.F(i)", "q = Flatten(p)", "integer constants"),
         (19, 18, "y = my.F<k = 17>(x)", "q = Cast<to: int = @k>(p)", "float8"),
     ],
 )

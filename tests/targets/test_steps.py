@@ -147,7 +147,9 @@ def test_softmax_does_not_rest_on_a_declared_rank():
     assert_same(g, proto, {"x": floats(2, 3, 4), "s": I([2, 3, 4])}, check=False)
 
 
-@pytest.mark.parametrize(("size", "target"), [("N", 17), ("N", 13), ("5", 17), ("5", 9)])
+@pytest.mark.parametrize(
+    ("size", "target"), [("N", 17), ("N", 13), ("N", 12), ("N", 10), ("5", 17), ("5", 9)]
+)
 def test_split_into_unequal_parts(size, target):
     nodes = "a, b, c = Split<num_outputs = 3, axis = -1>(x)"
     proto = model(f"(float[{size}] x) => (float[?] a, float[?] b, float[?] c) {{ {nodes} }}", 18)
@@ -264,7 +266,7 @@ BLOCKED = [
     blocked(13, 14, "float[1,2] x, float[2] s", "y,a,b,c,d = BatchNormalization(x,s,s,s,s)", "train"),
     blocked(14, 13, "float[2,0] x", "y = Reshape<allowzero = 1>(x, s)", "allowzero", s=I([0, 2])),
     blocked(18, 17, "float[2] x, int64[1] a", "y = ReduceMax(x, a)", "'axes' has to be a constant"),
-    blocked(18, 12, "float[N] x", "y, z = Split<num_outputs = 2>(x)", "'split' has to be"),
+    blocked(18, 9, "float[N] x", "y, z = Split<num_outputs = 2>(x)", "Slice.*constant"),
     blocked(12, 11, VOLUME, "a, y = Dropout(x)", "mask"),
     blocked(11, 12, VOLUME, "a, y = Dropout(x)", "mask"),
     blocked(13, 12, "float[1,2] x", "y = Squeeze(x, a)", "empty", a=I([])),
@@ -277,6 +279,10 @@ BLOCKED = [
     blocked(9, 8, "int64[2] a, int64[2] b", "y = Less(a, b)", "64-bit"),
     blocked(8, 7, "float[2] a, float[1] b", "y = Max(a, b)", "one shape"),
     blocked(8, 13, IMAGE, "y = Crop<border = [1, 1, 1, 1]>(x)", "experimental"),
+    blocked(13, 11, VOLUME, "y = Softmax<axis = -7>(x)", "do not fit"),
+    blocked(18, 13, VOLUME, 'y = Pad(x, p, "", p)', "do not fit", p=I([1, 1])),
+    blocked(11, 9, VOLUME, "y, i = TopK(x, k)", "do not fit", k=I([])),
+    blocked(22, 19, VOLUME, "y = MaxPool<kernel_shape=[2], strides=[0], ceil_mode=1>(x)", "not fit"),
     blocked(13, 14, VOLUME, "y = Relu<slope = 1>(x)", "invalid already"),
 ]  # fmt: skip
 
@@ -293,6 +299,24 @@ def test_operators_of_onnxruntime_stay_where_it_has_them():
     proto = model(text(VOLUME, 3, nodes), 11, s=floats(4))
     for target in (13, 17):
         assert_same(ge.load(proto).convert_opset(target), proto, check=False)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float"])
+def test_behind_an_unknown_operator_a_type_follows_from_later_nodes(dtype):
+    nodes = "a = my.Op(x) b = Clip<max = 6.0>(a) c = Relu(b) d = Add(c, x) y = Shape(d)"
+    g = graph(text(f"{dtype}[N] x", 1, nodes, "int64"), 10, imports='"my": 1').convert_opset(13)
+    bound = g.node("n_b").inputs[2].value
+    assert (bound, bound.dtype) == (6, g.tensor("x").dtype)
+
+
+def test_a_type_that_nothing_tells_is_not_guessed():
+    nodes = "a = my.Op(x) b = Clip<max = 6.0>(a) y = Shape(b)"
+    g = graph(text("float[N] x", 1, nodes, "int64"), 10, imports='"my": 1')
+    with refused(g, "element type.*set_type"):
+        g.convert_opset(13)
+    assert ops(g.copy().convert_opset(15))["CastLike"] == 1
+    g.tensor("a").set_type(dtype=np.float16)
+    assert g.convert_opset(13).node("n_b").inputs[2].dtype == np.float16
 
 
 def test_a_node_that_outlived_its_operator_is_mended():

@@ -20,8 +20,8 @@ from graphedit.ops.versions import (  # noqa: F401
     resize,
     unchanged,
 )
-from graphedit.ops.versions.convert import convert
+from graphedit.ops.versions.convert import convert, takes_any_node
 from graphedit.ops.versions.draft import BlockedError, Draft, Reference, Value
 from graphedit.ops.versions.table import steps
 
-__all__ = ["BlockedError", "Draft", "Reference", "Value", "convert", "steps"]
+__all__ = ["BlockedError", "Draft", "Reference", "Value", "convert", "steps", "takes_any_node"]

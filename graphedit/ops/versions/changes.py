@@ -144,13 +144,13 @@ def since(draft: Draft) -> int:
     return max(v for v in schemas.versions(draft.op_type) if v <= draft.version)
 
 
-def number_like_input(draft: Draft, number: float) -> Value:
-    """A float attribute, as a constant of the type that the first input and the output have."""
+def number_like_input(draft: Draft, number: float | arrays.Array) -> Value:
+    """An attribute's floats, as a constant of the type that the first input and the output have."""
     elem = draft.fact().elem or (draft.outputs[0] or Value()).fact.elem
     if elem:
         return Value.of(number, arrays.numpy_dtype(elem))
     require(draft.target >= 15, "the element type of its input is not known")
-    return draft.emit("CastLike", np.float32(number), draft.inputs[0], elem=0)
+    return draft.emit("CastLike", np.asarray(number, np.float32), draft.inputs[0], elem=0)
 
 
 def as_float32(array: arrays.Array | None) -> float | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from onnx import AttributeProto, TensorProto, TypeProto
 
@@ -20,10 +20,34 @@ def convert(draft: Draft, target: int) -> list[Draft]:
     """The nodes that compute the same at opset `target`, in order. The draft is one of them."""
     # A node whose types its own opset does not allow is made no worse by moving.
     was_ill_typed = _type_problem(draft) is not None
-    _cross(draft, target)
+    try:
+        _cross(draft, target)
+    except BlockedError as error:
+        if draft.op_type == draft.origin:
+            raise
+        raise _in_rewrite(draft.op_type, error) from None
+    except (IndexError, TypeError, ValueError, ZeroDivisionError) as error:
+        # Steps are written for nodes that can run, and a schema does not say which those are.
+        raise BlockedError(f"its arguments do not fit together ({error})") from error
     if problem := _misfit(draft) or (None if was_ill_typed else _type_problem(draft)):
         raise BlockedError(f"there, {draft.op_type} {problem}")
     return [*_added(draft.before, target), draft, *_added(draft.after, target)]
+
+
+@cache
+def takes_any_node(op_type: str, source: int, target: int) -> bool:
+    """Whether the operator only gained types on the way, so that a node's need not be inferred."""
+    old, new = (schemas.definition(op_type, version) for version in (source, target))
+    if old is None or new is None or any(step.changes for step in steps(op_type, source, target)):
+        return False
+    if (old.input_types, old.output_types) != (new.input_types, new.output_types):
+        return False
+    allowed = _constraints(new)
+    return all(types <= allowed.get(name, set()) for name, types in _constraints(old).items())
+
+
+def _constraints(schema: schemas.Schema) -> dict[str, set[str]]:
+    return {c.type_param_str: set(c.allowed_type_strs) for c in schema.raw.type_constraints}
 
 
 def _cross(draft: Draft, target: int) -> None:
@@ -48,7 +72,11 @@ def _added(drafts: Sequence[Draft], target: int) -> Iterator[Draft]:
             if problem := _type_problem(draft):
                 raise BlockedError(f"there, {draft.op_type} {problem}")
         except BlockedError as error:
-            raise BlockedError(f"rewriting it takes a {draft.origin} node, but {error}") from None
+            raise _in_rewrite(draft.origin, error) from None
+
+
+def _in_rewrite(op_type: str, error: BlockedError) -> BlockedError:
+    return BlockedError(f"rewriting it takes a {op_type} node, but {error}")
 
 
 def _cases(draft: Draft) -> Iterator[tuple[_Types, _Types]]:
@@ -81,8 +109,7 @@ def _type_problem(draft: Draft) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _why_ill_typed(schema: schemas.Schema, inputs: _Types, outputs: _Types) -> str | None:
-    raw = schema.raw
-    constraints = {c.type_param_str: c.allowed_type_strs for c in raw.type_constraints}
+    raw, constraints = schema.raw, _constraints(schema)
     tied: dict[str, tuple[str, str]] = {}
     for formals, given in ((raw.inputs, inputs), (raw.outputs, outputs)):
         for index, kind in enumerate(given if formals else ()):
@@ -91,7 +118,7 @@ def _why_ill_typed(schema: schemas.Schema, inputs: _Types, outputs: _Types) -> s
             if spelt is None:
                 continue
             formal = formals[min(index, len(formals) - 1)]
-            if spelt not in constraints.get(formal.type_str, [formal.type_str]):
+            if spelt not in constraints.get(formal.type_str, {formal.type_str}):
                 return f"cannot have {facts.describe(facts.without_shape(fact))} as {formal.name!r}"
             if formal.is_homogeneous:
                 first, other = tied.setdefault(formal.type_str, (spelt, formal.name))

@@ -14,6 +14,7 @@ from graphedit.ops.versions.changes import (
     new_hint,
     new_input,
     new_output,
+    number_like_input,
     shape_of,
 )
 from graphedit.ops.versions.draft import BlockedError, Draft, Value, require
@@ -176,8 +177,8 @@ def _pad_the_mask(draft: Draft) -> None:
 
 def _image_scaler_up(draft: Draft) -> None:
     x, scale, bias = draft.inputs[0], draft.get("scale"), draft.get("bias") or [0.0]
-    scaled = draft.emit("Mul", x, Value.of(1.0 if scale is None else scale, draft.dtype()))
-    draft.become("Add", scaled, Value.of(np.reshape(bias, (-1, 1, 1)), draft.dtype()))
+    scaled = draft.emit("Mul", x, number_like_input(draft, 1.0 if scale is None else scale))
+    draft.become("Add", scaled, number_like_input(draft, np.reshape(bias, (-1, 1, 1))))
 
 
 _CEILING, _DILATIONS = new_attribute("ceil_mode"), new_attribute("dilations", 1)

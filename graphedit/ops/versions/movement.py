@@ -116,10 +116,23 @@ def _size_the_parts(draft: Draft) -> None:
         require(part * (count - 1) < size, f"{size} cannot be split into {count} parts")
         draft.set_input(1, Value.of([part] * (count - 1) + [size - part * (count - 1)], np.int64))
         return
-    whole = draft.emit("Gather", shape_of(draft, 0), [axis])
+    whole = draft.emit("Slice", shape_of(draft, 0), [axis], [axis + 1 or _END])
     rounded_up = draft.emit("Div", draft.emit("Add", whole, [count - 1]), [count])
+    if draft.target < 13:  # There, Split's sizes cannot be computed.
+        _slice_the_parts(draft, rounded_up, axis)
+        return
     rest = draft.emit("Sub", whole, draft.emit("Mul", rounded_up, [count - 1]))
     draft.set_input(1, draft.emit("Concat", *[rounded_up] * (count - 1), rest, axis=0))
+
+
+def _slice_the_parts(draft: Draft, length: Value, axis: int) -> None:
+    x, start = draft.inputs[0], Value.of([0], np.int64)
+    for number, part in enumerate(draft.outputs[:-1], 1):
+        end = draft.emit("Mul", length, [number]) if number > 1 else length
+        draft.emit("Slice", x, start, end, [axis])
+        draft.before[-1].outputs, start = [part], end
+    del draft.outputs[:-1]
+    draft.become("Slice", x, start, [_END], [axis])
 
 
 def _require_some_axes(draft: Draft) -> None:
