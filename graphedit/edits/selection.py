@@ -86,6 +86,10 @@ class Selection(Handles["Node"]):
     def __getnewargs__(self) -> tuple[Any, ...]:
         return tuple(self), self._graph
 
+    def __deepcopy__(self, memo: object) -> Self:
+        """Its nodes are never duplicated, so its graph must not be."""
+        return self
+
     def _like(self, items: Iterable[Node]) -> Self:
         return type(self)(items, self._graph)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from graphedit.display.card import MOST_ROWS, Card, Shown, Table, Toned, brief, count, plain
+from graphedit.reports.copying import HoldsHandles
 from graphedit.reports.plain_data import plain_data
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ def _short(value: object) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class Change(Shown):
+class Change(HoldsHandles, Shown):
     """Something that was added, removed, renamed or changed, with all that differs about it.
 
     `before` and `after` are its handles in the two graphs: a `Node`, a `Tensor` for constants,

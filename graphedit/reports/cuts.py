@@ -11,6 +11,7 @@ from graphedit.core.ir import order, reading, scopes, weight_counts
 from graphedit.display.card import Card, Listing, Shown, Table, brief, byte_count, count, plain
 from graphedit.edits.files import require_model
 from graphedit.edits.selection import Handles
+from graphedit.reports.copying import HoldsHandles
 from graphedit.transforms.split import static_tensors
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ _MOST_SHOWN = 50
 
 
 @dataclass(frozen=True, repr=False)
-class CutPoint(Shown):
+class CutPoint(HoldsHandles, Shown):
     """A `tensor` to split at, all that is `crossing` there, and the weights' bytes on each side."""
 
     tensor: Tensor

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
@@ -13,6 +14,7 @@ from graphedit.core.ir.load import collector_paused
 from graphedit.display.card import MOST_ROWS, Card, Listing, count
 from graphedit.reports import diff_drawing
 from graphedit.reports.change import Change, change_table
+from graphedit.reports.copying import HoldsHandles
 from graphedit.reports.differences import changes
 from graphedit.reports.plain_data import report
 from graphedit.reports.stats import model_name
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
 
-class Diff(Listing[Change]):
+class Diff(HoldsHandles, Listing[Change]):
     """The changes that lead from the graph `before` to the graph `after`. Empty if there are none.
 
     `nodes`, `tensors` and `scopes` map each handle of `before` to its partner in `after`.
@@ -36,15 +38,30 @@ class Diff(Listing[Change]):
     ) -> None:
         super().__init__(found)
         self.before, self.after = before, after
-        self.nodes: Mapping[Node, Node] = MappingProxyType(alignment.nodes)
-        self.tensors: Mapping[Tensor, Tensor] = MappingProxyType(alignment.tensors)
-        self.scopes: Mapping[Graph, Graph] = MappingProxyType(alignment.scopes)
-        self._alignment = alignment
+        self._nodes, self._tensors = alignment.nodes, alignment.tensors
+        self._scopes = alignment.scopes
         self._names = model_name(before), model_name(after)
+
+    @property
+    def nodes(self) -> Mapping[Node, Node]:
+        """The nodes of `before` that have a partner in `after`, each with that."""
+        return MappingProxyType(self._nodes)
+
+    @property
+    def tensors(self) -> Mapping[Tensor, Tensor]:
+        """The tensors of `before` that have a partner in `after`, each with that."""
+        return MappingProxyType(self._tensors)
+
+    @property
+    def scopes(self) -> Mapping[Graph, Graph]:
+        """The graphs, bodies and functions of `before` that have a partner, each with that."""
+        return MappingProxyType(self._scopes)
 
     def where(self, fn: Callable[[Change], object]) -> Diff:
         """The changes for which `fn` is true."""
-        return Diff(self.before, self.after, self._alignment, list(filter(fn, self)))
+        part = copy.copy(self)
+        part._items = list(filter(fn, self))
+        return part
 
     draw = diff_drawing.draw
 
@@ -100,5 +117,5 @@ def diff(graph: Graph, other: ModelLike) -> Diff:
 
 def _in_a_copy(scope: Graph) -> Graph:
     """The same scope in a copy of its model: the two sides must not share a handle."""
-    copy = dump.copy(reading.main_graph(scope))
-    return scopes.every_scope(copy)[scopes.every_scope(scope).index(scope)]
+    twin = dump.copy(reading.main_graph(scope))
+    return scopes.every_scope(twin)[scopes.every_scope(scope).index(scope)]

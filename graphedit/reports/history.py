@@ -93,7 +93,7 @@ class History(Shown, Sequence[Step]):
     Counter({'Relu': 1})
     """
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, entries: Iterable[Entry | Step]) -> None:
         self._entries = list(entries)
 
     def __len__(self) -> int:
@@ -107,8 +107,14 @@ class History(Shown, Sequence[Step]):
         if isinstance(index, slice):
             return History(self._entries[index])
         entry = self._entries[index]
+        if isinstance(entry, Step):
+            return entry
         parts = (_step(name, entry.records[start:end]) for name, start, end in entry.parts)
         return _step(entry.label, entry.records, parts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has the steps alone, since their records lead to the whole graph."""
+        return History, (list(self),)
 
     def _card(self) -> Card:
         first = max(len(self) - MOST_ROWS, 0)
