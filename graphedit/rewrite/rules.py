@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphedit.core.ir import scopes
+from graphedit.core.ir.state import NodeState, ScopeState
 from graphedit.core.mutate import build, wiring
 from graphedit.core.mutate.editing import edit, trial, unless_unused
 from graphedit.display import words
@@ -90,6 +91,11 @@ class Rule:
         return f"<Rule {self.name}, at {' or '.join(sorted(self._op_types))}>"
 
     def __call__(self, graph: Graph) -> Graph:
+        if not isinstance(graph, ScopeState):
+            raise EditError(
+                f"A rule rewrites a graph, and was given a {type(graph).__name__}. "
+                "To ask about one node, use explain(node)."
+            )
         return graph.rewrite(self)
 
     def explain(self, node: Node) -> str:
@@ -100,6 +106,11 @@ class Rule:
         <lambda> does not match at Mul node 'Mul_0':
         input 1 of Mul node 'Mul_0' is the constant 0.25, and the pattern has the constant 0.5.
         """
+        if not isinstance(node, NodeState):
+            raise EditError(
+                f"explain() takes a node, and was given a {type(node).__name__}. Pick the node at "
+                "which the pattern should end, with node(name). matches(rule) lists where it fits."
+            )
         reasons = []
         for pattern in self._patterns:
             failures, declined = Reasons(), ""

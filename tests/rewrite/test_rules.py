@@ -199,6 +199,15 @@ def test_explain_names_the_first_difference(rule, body, expected):
     assert expected in rule.explain(unary(body).node("n_y"))
 
 
+def test_a_rule_says_what_it_takes():
+    g, rule = ge.example(), ge.rule(lambda op, x: op.Relu(x))(lambda op, x: op.Abs(x))
+    for wrong in (g, g.find("Relu"), g.outputs[0], "Relu_0", None):
+        with pytest.raises(ge.EditError, match=f"takes a node.* {type(wrong).__name__}"):
+            rule.explain(wrong)
+    with pytest.raises(ge.EditError, match="rewrites a graph.* Node"):
+        rule(g.node("Relu_0"))
+
+
 def test_a_mistaken_rule_is_refused_as_it_is_defined():
     with pytest.raises(ge.EditError, match="Did you mean 'Sigmoid'"):
         ge.rule(lambda op, x: op.Sigmod(x))
