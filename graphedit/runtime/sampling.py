@@ -6,7 +6,7 @@ import math
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import starmap
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -20,13 +20,15 @@ from graphedit.core.mutate import resizing
 from graphedit.errors import EditError, RunError, suggestion
 from graphedit.ops import Kind, Trait, facts
 from graphedit.ops.facts import Fact
-from graphedit.runtime import sizes
+from graphedit.ops.typed_sizes import whole_number
+from graphedit.runtime import sample_values, sizes
 from graphedit.storage import arrays
 from graphedit.symbolic import Expr, Size, symbol
 from graphedit.symbolic.solve import Solver
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
+    from graphedit.symbolic.conditions import Condition
     from graphedit.symbolic.expression import Atom
     from graphedit.tensor import Tensor
 
@@ -44,9 +46,11 @@ class Plan:
     # Added for each further symbol, so that a swap of two axes shows.
     step: int = 0
     seed: int = 0
-    values: Literal["plain", "wide", "positive"] = "plain"
+    values: sample_values.Spread = "plain"
     # Whether the sizes are moved to what the nodes are likely to need, and not only certain to.
     takes_hints: bool = True
+    # Symbols that get just these sizes, to which the others are fitted.
+    pinned: tuple[tuple[Atom, int], ...] = ()
 
 
 # Small first. The larger ones suit models with strides, windows and frames.
@@ -84,8 +88,6 @@ class Sampler:
         self.given = {name: self._conformed(name, value) for name, value in feeds.items()}
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.sizes: dict[Atom, int] = {}
-        # Indices that are worth trying, by input.
-        self.wanted: dict[str, list[int]] = {}
         self._read_dims(dims or {})
         for name, tensors in inputs.items():
             known: Sequence[object] | None = self.shapes.get(name, self.types[name].dims)
@@ -102,7 +104,7 @@ class Sampler:
         self._typed = [(t, self.types[name]) for name, ts in inputs.items() for t in ts]
         models = dict.fromkeys(tensor._graph for tensor, _ in self._typed)
         self._assumed = [c for graph in models for c in sizes.assumed(graph, self._typed)]
-        self._solvers: dict[bool, Solver] = {}
+        self._solvers: dict[object, Solver] = {}
         for relation in self._assumed if dims else ():
             if relation.fails_at(self.sizes):
                 raise RunError(
@@ -132,17 +134,21 @@ class Sampler:
             raise RunError(f"The feed for {name!r} cannot be used: {error}") from None
 
     def _read_dims(self, dims: Dims) -> None:
+        if not isinstance(dims, Mapping):
+            raise RunError(f"dims is a dict such as {{'batch': 2}}, not a {type(dims).__name__}.")
         declared = [declarations.shown(t).shape or () for ts in self.inputs.values() for t in ts]
         symbols = dict.fromkeys(dim for shape in declared for dim in shape if isinstance(dim, str))
         for key, value in dims.items():
-            is_size = isinstance(value, int | np.integer)
+            is_size = key in symbols if isinstance(value, str) else not np.iterable(value)
             if key not in (symbols if is_size else self.inputs):
-                known = symbols if is_size else self.inputs
-                kind = "symbol" if is_size else "input"
+                is_size |= isinstance(value, str) and whole_number(value) is not None
+                known, kind = (symbols, "symbol") if is_size else (self.inputs, "input")
                 raise RunError(f"The model has no {kind} {key!r}.{suggestion(key, known)}")
-            sizes = tuple(map(int, np.atleast_1d(value)))
-            if min(sizes, default=0) < 0:
-                raise RunError(f"{value!r} cannot be the size of {key!r}: sizes are 0 or more.")
+            typed: Any = [value] if is_size or isinstance(value, str) else value
+            sizes = tuple(n for n in map(whole_number, typed) if n is not None and n >= 0)
+            if len(sizes) != len(typed):
+                form = "0 or more, in plain digits" if is_size else "a list of whole numbers"
+                raise RunError(f"{value!r:.80} cannot be the size of {key!r}: give {form}.")
             if is_size:
                 self.sizes[symbol(key).leaves[0]] = sizes[0]
             elif facts.conflict(self.types[key], Fact(dims=sizes)):
@@ -163,7 +169,7 @@ class Sampler:
         seen: set[object] = set()
         ladder = [replace(p, batch=batch) for batch in batches for p in _LADDER] + _LADDER
         for plan in (*ladder, *(replace(p, takes_hints=False) for p in ladder)):
-            shapes = tuple(self._shapes(plan).values())
+            shapes = tuple(self.shapes_of(plan).values())
             is_modest = not seen or sum(map(math.prod, shapes)) <= _MOST_GUESSED_ELEMENTS
             if shapes not in seen and is_modest:
                 seen.add(shapes)
@@ -186,19 +192,51 @@ class Sampler:
                     others += not is_batch
         return wishes
 
-    def _solver(self, takes_hints: bool, free: Container[Atom]) -> Solver:
-        if takes_hints not in self._solvers:
-            found = []
-            for condition in (*self._assumed, *sizes.implied(self.model, self._typed)):
-                with suppress(ArithmeticError):
-                    found += [condition.at(self.sizes)] * (takes_hints or condition.is_certain)
-            open_ones = (c for c in found if all(leaf in free for leaf in c.leaves))
-            self._solvers[takes_hints] = Solver(open_ones)
-        return self._solvers[takes_hints]
+    @cached_property
+    def _conditions(self) -> list[Condition]:
+        """Those on the open symbols. A model whose sizes are all fixed is not inferred for them."""
+        found, open_symbols = [], self._wishes(_LADDER[0])
+        for condition in (*self._assumed, *sizes.implied(self.model, self._typed)):
+            with suppress(ArithmeticError):
+                found.append(condition.at(self.sizes))
+        return [c for c in found if c.leaves and all(leaf in open_symbols for leaf in c.leaves)]
 
-    def _shapes(self, plan: Plan) -> dict[str, tuple[int, ...]]:
+    def _solver(self, plan: Plan) -> Solver:
+        key = plan.takes_hints, plan.pinned
+        if key not in self._solvers:
+            found = []
+            for condition in self._conditions:
+                with suppress(ArithmeticError):
+                    is_heeded = plan.takes_hints or condition.is_certain
+                    found += [condition.at(dict(plan.pinned))] * is_heeded
+            self._solvers[key] = Solver(found)
+        return self._solvers[key]
+
+    def open_sizes(self, plan: Plan) -> dict[Atom, int]:
+        """The size of each symbol that neither a feed nor `dims` has fixed."""
         wishes = self._wishes(plan)
-        chosen = self.sizes | (wishes and self._solver(plan.takes_hints, wishes).sizes(wishes))
+        return (wishes and self._solver(plan).sizes(wishes)) | dict(plan.pinned)
+
+    def suits(self, plan: Plan) -> bool:
+        """Whether its sizes meet the conditions that it heeds."""
+        heeded = [c for c in self._conditions if plan.takes_hints or c.is_certain]
+        if any(condition.fails_at(dict(plan.pinned)) for condition in heeded):
+            return False
+        chosen = self.open_sizes(plan)
+        return not any(condition.fails_at(chosen) for condition in heeded)
+
+    def is_limited(self, graph: Graph, plan: Plan) -> bool:
+        """Whether these sizes break a condition of this model, certain or not."""
+        chosen = self.sizes | self.open_sizes(plan)
+        return any(condition.fails_at(chosen) for condition in sizes.implied(graph, self._typed))
+
+    def own_input(self, name: str) -> Tensor:
+        """As `model` has it, so that an edit cannot narrow the values either."""
+        return min(self.inputs[name], key=lambda tensor: tensor._graph is not self.model)
+
+    def shapes_of(self, plan: Plan) -> dict[str, tuple[int, ...]]:
+        """Those of the sampled inputs."""
+        chosen = self.sizes | self.open_sizes(plan)
 
         def size(axis: int, dim: Size | None) -> int:
             if dim is None:  # Only the items of a sequence have sizes without even a label.
@@ -215,7 +253,7 @@ class Sampler:
     def feeds(self, plan: Plan) -> dict[str, Any]:
         random = np.random.default_rng(plan.seed)
         made = {}
-        for name, shape in self._shapes(plan).items():
+        for name, shape in self.shapes_of(plan).items():
             declared = self.types[name]
             dtype = arrays.numpy_dtype(_innermost(declared).elem)
             if dtype is None:
@@ -226,74 +264,15 @@ class Sampler:
                 raise RunError(
                     f"A sample of {name!r}, {list(shape)}, is past the limit of 2 GiB. Feed it."
                 )
-            array = np.asarray(self._values(name, dtype, shape, plan, random)).astype(dtype)
+            tensor = self.own_input(name)
+            drawn = sample_values.draw(tensor, dtype, shape, plan.values, plan.seed, random)
+            array = np.asarray(drawn).astype(dtype)
             made[name] = (
                 [array, array.copy()] if facts.describe(declared).count("sequence(") else array
             )
         return {
             name: self.given[name] if name in self.given else made[name] for name in self.inputs
         } | self.given
-
-    def _values(
-        self,
-        name: str,
-        dtype: np.dtype[Any],
-        shape: tuple[int, ...],
-        plan: Plan,
-        random: np.random.Generator,
-    ) -> Any:
-        if dtype.kind == "b":  # A lone flag alternates, so that both of its branches run.
-            return (
-                np.full(shape, plan.seed % 2 == 0)
-                if math.prod(shape) == 1
-                else random.random(shape) < 0.5
-            )
-        if dtype.kind == "O":
-            return random.choice(["a", "b", "the", "graph"], shape)
-        if "int" not in dtype.name:
-            values = random.standard_normal(shape, np.float32)
-            if values.size > 1 and (values.min() > 0 or values.max() < 0):
-                values.flat[0] *= -1
-            return np.abs(values) + 0.1 if plan.values == "positive" else values
-        tensor = self.inputs[name][0]
-        if (rows := min((len_ for _, len_ in tables(tensor)), default=None)) is not None:
-            indices = random.integers(0, rows if plan.values == "wide" else min(rows, 10), shape)
-            wanted = self.wanted.get(name, [])[: np.size(indices)] if plan.values == "wide" else []
-            indices = np.asarray(indices)
-            indices.flat[: len(wanted)] = wanted
-            return indices
-        if "mask" in name.lower():
-            return np.ones(shape) if plan.seed == 0 else random.random(shape) < 0.8
-        if dtype in (np.uint8, np.int8):
-            return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape)
-        if plan.values == "wide":
-            return random.choice([1, 2, 3, 5] + [-3, -2, -1] * (dtype.kind == "i"), shape)
-        is_count = len(shape) <= 1 or any(
-            constants.entry_of(n).has(Trait.DIVIDES) for n in tensor._uses
-        )
-        return random.integers(1, 3, shape) if is_count else random.integers(0, 2, shape)
-
-
-def tables(tensor: Tensor) -> list[tuple[Tensor, int]]:
-    """What the tensor is used as an index into, and how many entries each has."""
-    found, pending, seen = [], [tensor], {tensor}
-    while pending:
-        index = pending.pop()
-        for node in scopes.readers(index):
-            data, result = node._inputs[0], node._outputs[0] if node._outputs else None
-            entry = constants.entry_of(node)
-            is_cast = entry.kind is Kind.CONVERSION and entry.has(Trait.ELEMENTWISE)
-            keeps_values = is_cast or entry.has(Trait.MOVES_DATA)
-            if keeps_values and data is index and result and result not in seen:
-                seen.add(result)
-                pending.append(result)
-            elif entry.has(Trait.LOOKS_UP) and data and node._inputs[1] is index:
-                dims, axis = inference.fact(data).dims or (), constants.attribute(node, "axis")
-                size = (
-                    dims[axis] if isinstance(axis, int) and -len(dims) <= axis < len(dims) else None
-                )
-                found.append((data, size if isinstance(size, int) and size else 2))
-    return found
 
 
 def _agreed(tensors: Sequence[Tensor]) -> Fact:
