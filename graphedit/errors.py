@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import difflib
+import sys
+import warnings
 from collections.abc import Iterable, Sequence
 from itertools import islice
+
+_OWN = ("graphedit", "contextlib")
 
 
 class GraphEditError(Exception):
@@ -56,6 +60,14 @@ class VerificationError(GraphEditError):
 
 class VerificationWarning(UserWarning):
     """Part of a model, or all of it, could not be compared by running it."""
+
+
+def warn(message: str) -> None:
+    """Give a `VerificationWarning` at the user's own line, however deep the call."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _OWN:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, VerificationWarning, stacklevel=level)
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -16,17 +16,20 @@ from graphedit.reports.latency import Latency, measure
 from graphedit.reports.plain_data import report
 from graphedit.reports.stats import Stats, stats
 from graphedit.runtime.sampling import Dims
-from graphedit.runtime.session import Session, session
-from graphedit.verify import coverage
+from graphedit.runtime.session import session
 from graphedit.verify.alignment import align
-from graphedit.verify.closeness import Deviation, Tolerance, deviation, worst
+from graphedit.verify.closeness import Tolerance, worst
+from graphedit.verify.doubts import Doubts
+from graphedit.verify.examination import Examination, Output
 from graphedit.verify.pairing import ManyFeeds, Pair, as_graph
-from graphedit.verify.verify import chance_error
+from graphedit.verify.verify import randomness
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph, ModelLike
 
-Verdict = Literal["identical", "close", "different", "random", "all NaN", "missing", "not run"]
+Verdict = Literal[
+    "identical", "close", "noisy", "different", "random", "all NaN", "missing", "not run"
+]
 _GOOD: tuple[Verdict, ...] = ("identical", "close")
 
 
@@ -163,8 +166,7 @@ def compare(
     changed = sorted(counts.items(), key=lambda item: -abs(item[1][0] - item[1][1]))
     result = _Runs({name: OutputError("not run") for name in pair.outputs})
     try:
-        with session(graph) as expected, session(second) as actual:
-            _run(pair, expected, actual, Tolerance(rtol, atol), (runs, warmup), result)
+        _run(pair, Tolerance(rtol, atol), (runs, warmup), result)
     except RunError as error:
         result.notes.append(str(error))
     result.outputs |= {name: OutputError("missing") for name in pair.unpaired}
@@ -183,42 +185,37 @@ def _constants(old: Graph, new: Graph) -> dict[str, list[str]]:
     }
 
 
-def _run(
-    pair: Pair,
-    expected: Session,
-    actual: Session,
-    tolerance: Tolerance,
-    timing: tuple[int, int],
-    result: _Runs,
-) -> None:
-    tried = []
-    found: dict[str, list[Deviation]] = {name: [] for name in pair.outputs}
-    for feeds, wanted in pair.trials(expected):
-        tried.append(feeds)
-        try:
-            got = actual.run(feeds)
-        except RunError as error:
-            result.outputs = dict.fromkeys(found, OutputError("different", problem=str(error)))
-            raise RunError(f"The second model fails where the first runs. {error}") from error
-        for ours, theirs in pair.outputs.items():
-            found[ours].append(deviation(got[ours], wanted[theirs], tolerance))
-    overall = {name: worst(deviations) for name, deviations in found.items()}
-    differs = any(d.problem for d in overall.values())
-    chance = {n: chance_error(pair, expected, tried[0], n) for n, d in overall.items() if d.problem}
-    result.notes += dict.fromkeys(str(error) for error in chance.values() if error)
-    result.outputs = {name: _judged(d, bool(chance.get(name))) for name, d in overall.items()}
-    if not differs and (unproven := coverage.unproven_bodies(pair.graph, pair.reference, tried)):
-        places = " and ".join(map(scopes.scope_label, unproven[:4]))
-        result.notes.append(f"The models differ inside {places}, which no input is known to run.")
-    if timing[0] > 0:
-        jobs = [partial(expected.run, pair.for_reference(tried[0])), partial(actual.run, tried[0])]
-        first, second = measure(jobs, *timing)
+def _run(pair: Pair, tolerance: Tolerance, timing: tuple[int, int], result: _Runs) -> None:
+    found = Examination(pair, tolerance)
+    found.run(to_the_end=True)
+    if found.crash:
+        cause = found.crash[1]
+        result.outputs = dict.fromkeys(found.outputs, OutputError("different", problem=cause))
+        raise RunError(f"The second model fails where the first runs. {cause}")
+    result.outputs = {name: _judged(output) for name, output in found.outputs.items()}
+    verdicts = {error.verdict for error in result.outputs.values()}
+    result.notes += [randomness(found)] * ("random" in verdicts)
+    if verdicts.isdisjoint(("different", "random")):
+        doubts = Doubts(found)
+        for name, problem in (misranked := doubts.misranked()).items():
+            result.outputs[name] = replace(
+                result.outputs[name], verdict="different", problem=problem
+            )
+        result.notes += [] if misranked else doubts.messages()
+    if timing[0] > 0 and not found.fallback_cause:
+        feeds = found.tried[0].feeds
+        with session(pair.reference) as expected, session(pair.graph) as actual:
+            jobs = [partial(expected.run, pair.for_reference(feeds)), partial(actual.run, feeds)]
+            first, second = measure(jobs, *timing)
         result.latency = first, second
-        result.timed_shapes = {k: v.shape for k, v in tried[0].items() if isinstance(v, np.ndarray)}
+        result.timed_shapes = {k: v.shape for k, v in feeds.items() if isinstance(v, np.ndarray)}
 
 
-def _judged(found: Deviation, is_random: bool) -> OutputError:
+def _judged(output: Output) -> OutputError:
+    found = worst(output.gaps)
     verdict: Verdict = "close" if found.largest else "identical" if found.conclusive else "all NaN"
-    if found.problem:
-        verdict = "random" if is_random else "different"
+    if output.failure:
+        return OutputError("different", found.largest, found.mean, output.failure.gap.problem)
+    if output.is_random or output.noisy:
+        verdict = "random" if output.is_random else "noisy"
     return OutputError(verdict, found.largest, found.mean, found.problem)

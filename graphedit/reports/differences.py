@@ -15,11 +15,11 @@ from graphedit.display import words
 from graphedit.display.card import count
 from graphedit.ops import facts
 from graphedit.progress import progress
-from graphedit.reports import values
 from graphedit.reports.change import Action, Change, Detail, Kind
 from graphedit.reports.stats import dtype_name
 from graphedit.storage.skeleton import filled
 from graphedit.storage.wire import text
+from graphedit.verify import values
 from graphedit.verify.alignment import Alignment, feedable_ports, paired_ports
 
 if TYPE_CHECKING:

@@ -8,9 +8,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from graphedit.core.infer import inference
 from graphedit.core.ir import constants, order, scopes
-from graphedit.ops.facts import Fact
+from graphedit.ops.facts import INTEGERS, Fact
 from graphedit.storage import arrays
 from graphedit.symbolic import Expr, Size
 from graphedit.symbolic.functions import substitute
@@ -21,6 +23,12 @@ if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
 Shapes = Mapping[str, Sequence[int]]
+# How many tensors have each type.
+Types = Counter[Fact]
+
+
+def shapes_of(feeds: Mapping[str, object]) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in feeds.items() if isinstance(value, np.ndarray)}
 
 
 class Footprint:
@@ -46,6 +54,15 @@ class Footprint:
     def shape(self, fact: Fact) -> tuple[int | None, ...] | None:
         return None if fact.dims is None else tuple(map(self._number, fact.dims))
 
+    def integers(self, fact: Fact) -> arrays.Array | None:
+        """The value of a tensor that follows from sizes, such as a shape."""
+        shape = self.shape(fact)
+        if fact.elem not in INTEGERS or fact.values is None or shape is None or None in shape:
+            return None
+        found = [size if isinstance(size, int) else self._number(size) for size in fact.values]
+        dtype, dims = arrays.numpy_dtype(fact.elem), [size or 0 for size in shape]
+        return None if None in found else np.array(found, dtype).reshape(dims)
+
     def bytes(self, fact: Fact) -> int | None:
         """None if only a run can tell."""
         shape, dtype = self.shape(fact), arrays.numpy_dtype(fact.elem)
@@ -63,11 +80,10 @@ class Footprint:
         return found
 
 
-def growing_types(graph: Graph) -> Counter[Fact]:
-    """How many computed tensors have each type, of those whose size is not fixed."""
+def computed_types(graph: Graph) -> Types:
     nodes = (node for node in order.nodes(graph) if constants.held_by_node(node) is None)
     found = (inference.fact(t) for node in nodes for t in scopes.present(node._outputs))
-    return Counter(Fact(f.elem, f.dims) for f in found if has_free_size(f))
+    return Counter(Fact(fact.elem, fact.dims) for fact in found)
 
 
 def has_free_size(fact: Fact) -> bool:

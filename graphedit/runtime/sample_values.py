@@ -107,7 +107,9 @@ def draw(
     if spread == "wide":
         return random.choice([1, 2, 3, 5] + [-3, -2, -1] * (dtype.kind == "i"), shape)
     divides = any(constants.entry_of(node).has(Trait.DIVIDES) for node in tensor._uses)
-    return random.integers(1, 3, shape) if len(shape) <= 1 or divides else random.integers(0, 2, shape)
+    return (
+        random.integers(1, 3, shape) if len(shape) <= 1 or divides else random.integers(0, 2, shape)
+    )
 
 
 def _mask_with_zeros(shape: tuple[int, ...], random: np.random.Generator) -> Any:

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import starmap
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from onnx import TypeProto
 
 from graphedit import limits
-from graphedit.core.infer import declarations, inference
-from graphedit.core.ir import constants, scopes
+from graphedit.core.infer import declarations
+from graphedit.core.ir import constants
 from graphedit.core.mutate import resizing
 from graphedit.errors import EditError, RunError, suggestion
-from graphedit.ops import Kind, Trait, facts
+from graphedit.ops import facts
 from graphedit.ops.facts import Fact
 from graphedit.ops.typed_sizes import whole_number
 from graphedit.runtime import sample_values, sizes
@@ -105,6 +105,7 @@ class Sampler:
         models = dict.fromkeys(tensor._graph for tensor, _ in self._typed)
         self._assumed = [c for graph in models for c in sizes.assumed(graph, self._typed)]
         self._solvers: dict[object, Solver] = {}
+        self._added: dict[Graph, list[Condition]] = {}
         for relation in self._assumed if dims else ():
             if relation.fails_at(self.sizes):
                 raise RunError(
@@ -225,10 +226,17 @@ class Sampler:
         chosen = self.open_sizes(plan)
         return not any(condition.fails_at(chosen) for condition in heeded)
 
-    def is_limited(self, graph: Graph, plan: Plan) -> bool:
-        """Whether these sizes break a condition of this model, certain or not."""
+    def exceeds(self, chosen: Mapping[Atom, int]) -> bool:
+        """Whether these sizes break a bound of `model`, whatever the other symbols are."""
+        return any(c.relation == "<=" and c.fails_at(chosen) for c in self._conditions)
+
+    def narrows(self, other: Graph, plan: Plan) -> bool:
+        """Whether these sizes break a condition that `other` has and `model` has not."""
+        if other not in self._added:
+            own = set(sizes.implied(self.model, self._typed))
+            self._added[other] = [c for c in sizes.implied(other, self._typed) if c not in own]
         chosen = self.sizes | self.open_sizes(plan)
-        return any(condition.fails_at(chosen) for condition in sizes.implied(graph, self._typed))
+        return any(condition.fails_at(chosen) for condition in self._added[other])
 
     def own_input(self, name: str) -> Tensor:
         """As `model` has it, so that an edit cannot narrow the values either."""

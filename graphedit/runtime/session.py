@@ -75,7 +75,7 @@ class _RuntimeSession(Session):
     def _results(self, names: list[str], feeds: dict[str, Any]) -> dict[str, Any]:
         foreign = [name for name in names if exchange.is_foreign(self._outputs.get(name, ""))]
         plain = [name for name in names if name not in foreign] if foreign else names
-        results = {}
+        results: dict[str, Any] = {}
         if plain:
             fed = {name: self._fed(name, value) for name, value in feeds.items()}
             results |= zip(plain, self._inner.run(plain, fed), strict=True)

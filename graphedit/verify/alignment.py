@@ -16,15 +16,16 @@ if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
 
-def align(old: Graph, new: Graph) -> Alignment:
+def align(old: Graph, new: Graph, *, bias: int = 2) -> Alignment:
     """By name and then by structure, unless the names mislead.
 
-    Exporters number their nodes, so after one insertion each name means another node.
+    Exporters number their nodes, so after one insertion each name means another node. Names
+    win unless they leave more than `bias` times as many mismatches.
     """
     named = Alignment(old, new, trust_names=True)
     if (mismatches := named.mismatches()) > 2:
         unnamed = Alignment(old, new, trust_names=False)
-        if 2 * unnamed.mismatches() < mismatches:
+        if bias * unnamed.mismatches() < mismatches:
             return unnamed
     return named
 

@@ -10,6 +10,10 @@ import numpy as np
 from graphedit.storage import arrays
 
 _BY_WIDTH = {8: 1e-7, 4: 1e-4, 2: 1e-2, 1: 0.15}
+# Elements compared at a time, since a comparison needs several copies in float64.
+_PIECE = 1 << 17
+# The excess of a gap where none is allowed, or that is infinite.
+_FAR = 1e9
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,17 @@ class Tolerance:
     rtol: float | None = None
     atol: float | None = None
     exact: bool = False
+    # Multiplies the defaults.
+    slack: float = 1.0
+    # The default `atol` follows this quantile of the magnitudes, and is at least that of `floor`.
+    quantile: float = 0.5
+    floor: float = 0.0
+    # Whether any value will do where the reference has NaN or infinity.
+    skips_undefined: bool = False
+
+    @property
+    def is_users(self) -> bool:
+        return self.exact or self.rtol is not None or self.atol is not None
 
 
 @dataclass(frozen=True)
@@ -28,18 +43,30 @@ class Deviation:
     problem: str = ""
     # False if both are NaN throughout, which proves nothing.
     conclusive: bool = True
+    # The largest gap as a multiple of what is allowed there.
+    excess: float = 0.0
+    # The mean of log(1 + that multiple): how widely they differ, whatever a few outliers do.
+    breadth: float = 0.0
+    # The share of the values that are out of tolerance.
+    share: float = 0.0
+    # The reference's typical magnitude.
+    scale: float = 0.0
 
 
 def _mismatch(problem: str) -> Deviation:
-    return Deviation(np.inf, np.inf, problem)
+    return Deviation(np.inf, np.inf, problem, excess=np.inf, breadth=np.inf, share=1.0)
 
 
 def worst(deviations: list[Deviation]) -> Deviation:
+    def most(field: str) -> float:
+        return max((float(getattr(d, field)) for d in deviations), default=0.0)
+
     return Deviation(
-        max((d.largest for d in deviations), default=0.0),
+        most("largest"),
         sum(d.mean for d in deviations) / max(len(deviations), 1),
         next((d.problem for d in deviations if d.problem), ""),
         not deviations or any(d.conclusive for d in deviations),
+        *map(most, ("excess", "breadth", "share", "scale")),
     )
 
 
@@ -80,24 +107,67 @@ def distances(actual: arrays.Array, expected: arrays.Array) -> arrays.Array:
     return gaps
 
 
+def rounds(dtype: np.dtype[Any] | None) -> bool:
+    return dtype is not None and (dtype.kind == "c" or arrays.is_float(dtype))
+
+
+def default_rtol(dtype: np.dtype[Any]) -> float:
+    return _BY_WIDTH[dtype.itemsize // (1 + (dtype.kind == "c"))] if rounds(dtype) else 0.0
+
+
+def _magnitudes(values: arrays.Array) -> arrays.Array:
+    return np.abs(values if values.dtype.kind == "c" else values.astype(np.float64))
+
+
+def _typical(expected: arrays.Array, quantile: float) -> tuple[float, bool]:
+    """The magnitude that rounding errors follow, and whether any value is a number."""
+    largest, has_numbers, sample = 0.0, False, []
+    stride = (expected.size // _PIECE) | 1
+    for start in range(0, expected.size, _PIECE):
+        sizes = _magnitudes(expected[start : start + _PIECE])
+        finite = sizes[np.isfinite(sizes)]
+        has_numbers |= bool(finite.size) or not np.isnan(sizes).all()
+        largest = max(largest, float(finite.max(initial=0)))
+        sample.append(finite[::stride].copy())
+    if largest <= 1:
+        return largest, has_numbers
+    # A few huge values must not set it.
+    return min(largest, max(1.0, float(np.quantile(np.concatenate(sample), quantile)))), True
+
+
 def _numeric(actual: arrays.Array, expected: arrays.Array, tolerance: Tolerance) -> Deviation:
-    gaps = distances(actual, expected)
-    is_complex = expected.dtype.kind == "c"
-    sizes = np.abs(expected if is_complex else expected.astype(np.float64))
-    finite = sizes[np.isfinite(sizes)]
-    rounds = is_complex or arrays.is_float(expected.dtype)
-    unit = _BY_WIDTH[expected.itemsize // (1 + is_complex)] if rounds else 0.0
-    # Rounding errors follow the typical magnitude, which a few huge values must not set.
-    scale = min(finite.max(), max(1.0, float(np.median(finite)))) if finite.size else 0.0
-    rtol = 0.0 if tolerance.exact else unit if tolerance.rtol is None else tolerance.rtol
-    atol = 0.0 if tolerance.exact else unit * scale if tolerance.atol is None else tolerance.atol
-    wrong = (gaps > atol + rtol * np.nan_to_num(sizes, posinf=0)) | np.isinf(gaps)
-    largest, problem = float(gaps.max()), ""
-    if np.isinf(largest):
-        problem = f"has NaN or infinity on one side only, in {int(np.isinf(gaps).sum())} values"
-    elif wrong.any():
+    scale, conclusive = _typical(expected, tolerance.quantile)
+    unit = default_rtol(expected.dtype) * tolerance.slack
+    rtol = unit if tolerance.rtol is None else tolerance.rtol
+    atol = unit * max(scale, tolerance.floor) if tolerance.atol is None else tolerance.atol
+    if tolerance.exact:
+        rtol = atol = 0.0
+    largest = total = excess = breadth = 0.0
+    wrong = one_sided = 0
+    for start in range(0, expected.size, _PIECE):
+        ours, theirs = actual[start : start + _PIECE], expected[start : start + _PIECE]
+        if ours.tobytes() == theirs.tobytes():
+            continue
+        gaps, sizes = distances(ours, theirs), _magnitudes(theirs)
+        if tolerance.skips_undefined:
+            gaps[~np.isfinite(sizes)] = 0
+        allowed = atol + rtol * np.nan_to_num(sizes, posinf=0)
+        with np.errstate(all="ignore"):
+            multiples = np.minimum(np.nan_to_num(gaps / allowed), _FAR)
+            multiples[np.isinf(gaps)] = _FAR
+            total += float(gaps.sum())
+        one_sided += int(np.isinf(gaps).sum())
+        wrong += int(((gaps > allowed) | np.isinf(gaps)).sum())
+        largest, excess = max(largest, float(gaps.max())), max(excess, float(multiples.max()))
+        breadth += float(np.log1p(multiples).sum())
+    problem, count = "", expected.size
+    if one_sided:
+        problem = f"has NaN or infinity on one side only, in {one_sided} values"
+    elif wrong:
         problem = (
-            f"differs by up to {largest:.3g}, in {int(wrong.sum()):,} of {wrong.size:,} values "
+            f"differs by up to {largest:.3g}, in {wrong:,} of {count:,} values "
             f"(rtol {rtol:.2g}, atol {atol:.2g})"
         )
-    return Deviation(largest, float(gaps.mean()), problem, not np.isnan(sizes).all())
+    return Deviation(
+        largest, total / count, problem, conclusive, excess, breadth / count, wrong / count, scale
+    )

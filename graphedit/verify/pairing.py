@@ -1,32 +1,23 @@
-"""Running two models on the same inputs."""
+"""Which input and output of one model is which of another."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import islice
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from graphedit.core.ir import constants, scopes
 from graphedit.core.ir.load import load
 from graphedit.core.ir.state import ScopeState
-from graphedit.errors import RunError
 from graphedit.runtime import sampling
 from graphedit.runtime.run import require_main
-from graphedit.runtime.sampling import Dims, Feeds, Plan, Sampler
-from graphedit.runtime.session import Session
-from graphedit.storage import arrays
+from graphedit.runtime.sampling import Dims, Feeds, Sampler
 from graphedit.storage.read import read
-from graphedit.verify.closeness import distances
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph, ModelLike
 
 ManyFeeds = Feeds | Sequence[Feeds] | None
 Results = dict[str, Any]
-_TRIES_FOR_A_SECOND_SIZE = 3
 
 
 def as_graph(like: Graph, model: ModelLike) -> Graph:
@@ -78,71 +69,15 @@ class Pair:
             sampling.require_inputs(given, [graph, reference])
             own = {ours_by_theirs.get(name, name): value for name, value in given.items()}
             self.samplers.append(Sampler(reference, inputs, self.pinned | own, dims))
-            self._aim_at_changed_rows(self.samplers[-1])
-
-    def _aim_at_changed_rows(self, sampler: Sampler) -> None:
-        """Random indices would hardly ever hit the one row of an embedding that changed."""
-        for name in sampler.sampled:
-            for sides in zip(*map(sampling.tables, sampler.inputs[name]), strict=False):
-                held = [p for table, _ in sides if (p := constants.held(table)) is not None]
-                if len(held) != 2 or held[0] == held[1] or held[0].dims != held[1].dims:
-                    continue
-                rows, width, start = sides[0][1], int(np.prod(held[0].dims[1:])), 0
-                for ours, theirs in zip(*map(arrays.pieces, held), strict=True):
-                    if ours.dtype != object and ours.tobytes() != theirs.tobytes():
-                        changed = np.unique(
-                            (np.flatnonzero(distances(ours, theirs)) + start) // width
-                        )
-                        sampler.wanted.setdefault(name, []).extend(
-                            changed[changed < rows][:16].tolist()
-                        )
-                    start += ours.size
 
     def for_reference(self, feeds: Feeds) -> dict[str, Any]:
         return {self.inputs.get(name, name): value for name, value in feeds.items()}
 
-    def trials(self, reference: Session) -> Iterator[tuple[Feeds, Results]]:
-        """Feeds that the reference takes, of several seeds and sizes, and its results."""
-        for sampler in self.samplers:
-            yield from self._trials(sampler, reference)
-
-    def _trials(self, sampler: Sampler, reference: Session) -> Iterator[tuple[Feeds, Results]]:
-        failures: list[RunError] = []
-
-        def first(plans: Iterator[Plan]) -> tuple[Plan, Feeds, Results] | None:
-            for plan in plans:
-                feeds = sampler.feeds(plan)
-                try:
-                    return plan, feeds, reference.run(self.for_reference(feeds))
-                except RunError as error:
-                    failures.append(error)
-            return None
-
-        plans = sampler.plans()
-        found = first(plans)
-        if found is None:
-            raise sampling.no_sample_runs(sampler, failures[0])
-        plan, feeds, results = found
-        yield feeds, results
-        if not sampler.sampled:
-            return
-        others = [
-            *islice(plans, _TRIES_FOR_A_SECOND_SIZE),
-            replace(plan, batch=plan.batch + 1),
-            plan,
-        ]
-        rounds = [
-            [replace(other, seed=1) for other in others],
-            [replace(plan, seed=2, values="wide"), replace(plan, seed=2)],
-        ]
-        if any(
-            arrays.is_float(getattr(r, "dtype", None)) and np.isnan(r).any()
-            for r in results.values()
-        ):
-            rounds.append([replace(plan, seed=3, values="positive")])
-        for candidates in rounds:
-            if found := first(iter(candidates)):
-                yield found[1:]
+    @property
+    def is_reordered(self) -> bool:
+        """Whether a caller who takes the outputs by position would get other ones."""
+        ours, theirs = ([p.tensor._name for p in g._outputs] for g in (self.graph, self.reference))
+        return not self.unpaired and [self.outputs[name] for name in ours] != theirs
 
 
 def _pinned(graph: Graph, names: list[str]) -> dict[str, Any]:

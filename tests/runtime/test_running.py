@@ -1,4 +1,7 @@
+import gc
+
 import numpy as np
+import onnxruntime
 import pytest
 
 import graphedit as ge
@@ -131,8 +134,10 @@ def test_a_broken_branch_of_silero_never_passes_silently(real):
     g.nodes[-1].subgraphs["then_branch"].find("Sigmoid")[-1].remove()
     with pytest.raises(ge.VerificationError):
         g.verify(real("silero"), real_models.feeds("silero"))
-    with pytest.warns(ge.VerificationWarning, match="then_branch"):
+    with pytest.raises(ge.VerificationError, match="with 'sr' at 16000"):
         g.verify(real("silero"))
+    with pytest.warns(ge.VerificationWarning, match="then_branch"):
+        g.verify(real("silero"), {"sr": 8000})
 
 
 @pytest.mark.parametrize("name", ["minilm_int8", "ocr_cls", "ocr_rec", "silero"])
@@ -154,3 +159,32 @@ def test_a_random_model_is_reported_as_such():
     with pytest.raises(ge.VerificationError, match="is random.*n_r") as caught:
         g.verify(model(text))
     assert caught.value.first_divergence is None
+
+
+@pytest.mark.needs(onnxruntime="1.23")
+def test_types_that_numpy_lacks_go_in_and_come_out_as_values():
+    narrow = graph("(float[3] x) => (float8e4m3fn[3] y) { y = Cast<to = 17>(x) }", opset=21, ir=10)
+    assert narrow.run({"x": [1.5, -2, 448]})["y"].astype(np.float32).tolist() == [1.5, -2, 448]
+    wide = graph("(bfloat16[3] x) => (float[3] y) { y = Cast<to = 1>(x) }")
+    assert wide.run({"x": [1.5, -2, 256]})["y"].tolist() == [1.5, -2, 256]
+    assert wide.run()["y"].std() > 0
+
+
+def test_bytes_are_fed_as_the_text_that_they_spell():
+    g = graph("(string[2] x) => (string[2] y) { y = Identity(x) }")
+    for feed in ([b"a", "é".encode()], np.array([b"a", "é".encode()])):
+        assert g.run({"x": feed})["y"].tolist() == ["a", "é"]
+    with pytest.raises(ge.RunError, match="utf-8"):
+        g.run({"x": [b"a", b"\xff"]})
+
+
+def test_a_failed_run_lets_go_of_its_session():
+    def sessions():
+        return sum(isinstance(each, onnxruntime.InferenceSession) for each in gc.get_objects())
+
+    g = graph("(float[N] x) => (float[13] y) { y = Reshape(x, s) }", s=np.array([13]))
+    gc.collect()
+    before = sessions()
+    with pytest.raises(ge.RunError) as caught:
+        g.run({"x": floats(5)})
+    assert caught.value.__traceback__ and sessions() == before
