@@ -270,6 +270,9 @@ def assume(trial):
 
 
 def _inner_tensors(trial):
+    """Where to cut. A cut's type is the declared one if inference knows less, so that must be true."""
+    if trial.original.is_stale and any(t.shape != t.proved_shape for t in trial.graph.tensors):
+        trial.graph.clear_shapes()
     return [
         t.name
         for node in trial.graph.nodes
@@ -303,9 +306,7 @@ def split(trial):
     """The stages are run in turn, and then joined again."""
     stages = trial.graph.split(trial.pick(_inner_tensors(trial)))
     runners = [trial.original.runner_of(stage.to_model(), is_part=True) for stage in stages]
-    # Between two nodes onnxruntime keeps a float16 in float32, and at a cut it cannot.
-    runs = [run for run in trial.runs if run.holds_in_half or not trial.original.is_half]
-    for run in runs:
+    for run in trial.runs:
         values = run.feeds
         for stage, compute in zip(stages, runners, strict=True):
             outputs = compute(_feeds_for(stage, values))

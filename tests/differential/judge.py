@@ -1,5 +1,6 @@
 """Whether an edited model computes what the original does. None of it uses graphedit's `verify`."""
 
+import re
 import threading
 import warnings
 from functools import cached_property
@@ -103,6 +104,10 @@ def gap(actual, expected):
     return np.inf if np.isnan(largest) else largest
 
 
+def _may_overflow(value):
+    return value.dtype == np.float16 and np.abs(value).max(initial=0) > 100
+
+
 def _is_as_declared(info, value):
     declared = info.type.tensor_type
     if not declared.HasField("shape"):
@@ -142,7 +147,9 @@ class Original:
                 continue
             half = in_reference(self.model, feeds) if self.is_half else None
             holds = half is not None and not self._differences(half, expected)
-            self.runs.append(Run(feeds, expected, holds))
+            # Between two nodes onnxruntime may keep a float16 in float32, which hides an overflow.
+            if holds or not self.is_half or not any(map(_may_overflow, feeds.values())):
+                self.runs.append(Run(feeds, expected, holds))
 
     @cached_property
     def as_loaded(self):
@@ -218,6 +225,8 @@ class Original:
             try:
                 return compute(feeds)
             except Exception as error:
+                if b"ceil_mode" in self.data and re.search("Pool node.*OutputMLValue", str(error)):
+                    raise UnjudgedError("onnxruntime allots a pool a wrong size") from None
                 raise WrongError(f"It does not run: {error}") from None
 
         return run
