@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphedit.core.ir import reading
+from graphedit.core.mutate import build
 from graphedit.edits.nodes import editing
 from graphedit.edits.replace import Replacement
 from graphedit.rewrite.rules import require
@@ -52,6 +53,11 @@ def is_settled(node: Node) -> bool:
     """Whether it is ONNX's own, and no call of its function decides an attribute."""
     settings = reading.node_proto(node).attribute
     return not node.domain and not any(setting.ref_attr_name for setting in settings)
+
+
+def is_sound(node: Node) -> bool:
+    """Whether it is settled, and has the inputs and attributes that its operator takes."""
+    return is_settled(node) and not build.violation(node)
 
 
 def byte_count(tensor: Any) -> int:

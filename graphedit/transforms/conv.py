@@ -169,7 +169,7 @@ def _read_gemm(node: Node, product: _Product) -> None:
     if addend is None or not constants.attribute(node, "beta"):
         return
     value = np.atleast_2d(addend.value) if addend.is_constant else None
-    if value is not None and value.size == value.shape[product.axis]:
+    if value is not None and value.size == value.shape[product.axis] in (1, len(matrix)):
         product.bias = np.broadcast_to(_scaled(node, value, "beta").reshape(-1), matrix.shape[:1])
     else:
         product.addend = addend

@@ -249,3 +249,28 @@ def test_folding_does_not_copy_a_weight(fn, rows, left):
 def test_folding_a_batch_norm_does_not_copy_a_weight():
     g = with_weight(lambda op, x, w: batch_norm(op, op.Gemm(x, w, transB=1), 1024) @ w)
     assert data(g.copy().apply(passes.fold_batch_norm)) == data(g)
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Identity(x, x)",
+        'y = If("") <then_branch = t () => (float u) { u = Neg(x) }, else_branch = e () => (float e) { e = Abs(x) }>',
+        "y = Squeeze(x, w)",
+        'y = Shape<start = "a">(x)',
+        "y = LayerNormalization(x)",
+        "y = LayerNormalization<axis = [1]>(x, v)",
+        "g = Gemm(x) y = BatchNormalization(g, v, v, v, v)",
+        "g = Gemm(x, w) y = BatchNormalization(g, v, v, v)",
+        "g = Gemm(x, w) y = BatchNormalization(g, v, v, odd, v)",
+        "g = Gemm(x, w, odd) y = BatchNormalization(g, v, v, v, v)",
+        "g = Gemm(x, v) y = BatchNormalization(g, v, v, v, v)",
+        "g = ConvTranspose<group = 0>(x, w) y = BatchNormalization(g, v, v, v, v)",
+    ],
+)
+def test_a_malformed_node_is_left_alone(nodes):
+    weights = {"w": floats(4, 4), "v": floats(4) ** 2, "odd": floats(7)}
+    g = graph(f"(float[2,4] x) => (float[2,4] y) {{ {nodes} }}", 20, **weights)
+    before = ops(g)
+    g.apply([getattr(passes, name) for name in passes.__all__ if name != "matmul_to_conv"])
+    assert ops(g) == before

@@ -12,7 +12,7 @@ from graphedit.core.ir import reading, scopes
 from graphedit.core.ir.constants import entry_of
 from graphedit.errors import RunError
 from graphedit.ops import Trait, schemas
-from graphedit.passes.common import SMALL_BYTES, byte_count, is_settled, replacing
+from graphedit.passes.common import SMALL_BYTES, byte_count, is_settled, is_sound, replacing
 from graphedit.storage import arrays
 
 if TYPE_CHECKING:
@@ -56,7 +56,8 @@ def _allowance(node: Node) -> int:
 
 
 def _sizes_read(node: Node) -> list[Any] | None:
-    shape = node.inputs[0].proved_shape if entry_of(node).has(Trait.READS_SHAPE) else None
+    reads_shape = entry_of(node).has(Trait.READS_SHAPE) and is_sound(node)
+    shape = node.inputs[0].proved_shape if reads_shape else None
     if shape is None:
         return None
     sizes = shape[node.argument("start", 0) : node.argument("end")]
@@ -102,8 +103,6 @@ def _can_hold_results(node: Node) -> bool:
 
 
 def _fold(node: Node, too_large: list[Node]) -> None:
-    if not node.inputs or node.inputs[0] is None:
-        return
     values = _sizes_read(node)
     if values is None and _is_computable(node):
         if _result_bytes(node) <= (allowed := _allowance(node)):
@@ -153,7 +152,7 @@ def fold_constants(graph: Graph) -> Graph:
 def inline_constant_ifs(graph: Graph) -> Graph:
     """Replace each If whose condition is a constant by the branch that it takes."""
     with graph.transaction(label="inline_constant_ifs"):
-        while decided := graph.find("If", where=lambda n: not n.domain and n.inputs[0].is_constant):
+        while decided := graph.find("If", where=lambda n: is_sound(n) and n.inputs[0].is_constant):
             decided.each(lambda node: node.inline())
         return _give_ranges_scalars(graph)
 

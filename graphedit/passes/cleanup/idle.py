@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from graphedit.passes.common import is_sound
+
 if TYPE_CHECKING:
     from graphedit import Graph, Node
 
@@ -19,7 +21,7 @@ def _remove_identity(node: Node) -> None:
 
 def remove_identities(graph: Graph) -> Graph:
     """Remove Identity nodes, but for those that an output needs in order to keep its name."""
-    graph.find("Identity", where=lambda node: not node.domain).each(_remove_identity)
+    graph.find("Identity", where=is_sound).each(_remove_identity)
     return graph
 
 

@@ -11,13 +11,13 @@ from graphedit.passes.common import (
     absorb,
     byte_count,
     constant_or_zero,
-    is_settled,
+    is_sound,
     narrowed,
     only_reader,
 )
 
 if TYPE_CHECKING:
-    from graphedit import Graph, Node
+    from graphedit import Graph, Node, Tensor
 
 # From this opset on, a Gemm's result need not be a matrix.
 _GEMM_OF_ANY_RANK = 29
@@ -28,6 +28,18 @@ def _makes_channels(node: Node) -> bool:
     if node.op_type == "Gemm":
         return node.graph.opset < _GEMM_OF_ANY_RANK or len(node.output.proved_shape or ()) == 2
     return node.op_type in ("Conv", "ConvTranspose")
+
+
+def _sizes_agree(node: Node, parameters: list[Tensor], bias: Any) -> bool:
+    """Whether the parameters and the bias have one value for each channel that the weights make."""
+    shape, groups = node.inputs[1].proved_shape, node.argument("group", 1)
+    if len(shape) < 2 or 0 in shape or (len(shape) == 2) != (node.op_type == "Gemm"):
+        return False
+    if groups < 1 or shape[0] % groups:
+        return False
+    channels = shape[0] if node.op_type == "Conv" or node.argument("transB") else shape[1] * groups
+    fits = bias.shape[-1:] in ((), (1,), (channels,))
+    return fits and all(t.proved_shape == (channels,) for t in parameters)
 
 
 def _would_copy_much(node: Node) -> bool:
@@ -53,12 +65,14 @@ def _fold_batch_norm(norm: Node) -> None:
     is_training = (
         norm.argument("training_mode") or len(norm.outputs) > 1 or norm.argument("is_test") == 0
     )
-    if is_training or node is None or not is_settled(node) or only_reader(x) is not norm:
+    if is_training or node is None or not is_sound(node) or only_reader(x) is not norm:
         return
     if not _makes_channels(node) or norm.argument("spatial") == 0 or _would_copy_much(node):
         return
     bias = constant_or_zero(node, 2)
     if bias is None or not all(t.is_constant for t in (node.inputs[1], *parameters)):
+        return
+    if not _sizes_agree(node, parameters, bias):
         return
     scale, shift, mean, variance = (t.value.astype(np.float64) for t in parameters)
     dtype = node.inputs[1].dtype
@@ -79,5 +93,5 @@ def fold_batch_norm(graph: Graph) -> Graph:
     Left alone are one in training mode, weights past 1 MiB that another node reads too, and
     weights that would no longer fit their type.
     """
-    graph.find("BatchNormalization", where=is_settled).each(_fold_batch_norm)
+    graph.find("BatchNormalization", where=is_sound).each(_fold_batch_norm)
     return graph

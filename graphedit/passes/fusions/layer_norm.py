@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from graphedit.core.ir import reading
+from graphedit.ops import schemas
 from graphedit.passes.common import (
     FIRST_CAST_LIKE,
     is_settled,
@@ -145,6 +147,13 @@ def _spelled_out(node: Node) -> list[Tensor | None]:
     return results
 
 
+def _is_decomposable(node: Node) -> bool:
+    schema, settings = schemas.latest(node.op_type), reading.node_proto(node).attribute
+    assert schema is not None
+    own = [setting for setting in settings if setting.name in schema.attributes]
+    return is_settled(node) and not schema.violation(node.inputs, len(node.outputs), own)
+
+
 def _decompose(node: Node) -> None:
     with replacing(node) as replacement:
         replacement.finish(_spelled_out(node))
@@ -152,5 +161,5 @@ def _decompose(node: Node) -> None:
 
 def decompose_layer_norm(graph: Graph) -> Graph:
     """Replace each LayerNormalization node by ReduceMean and arithmetic, at any opset."""
-    graph.find("LayerNormalization", where=is_settled).each(_decompose)
+    graph.find("LayerNormalization", where=_is_decomposable).each(_decompose)
     return graph

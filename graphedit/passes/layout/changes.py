@@ -113,7 +113,7 @@ def _stated_change(node: Node) -> Change | None:
         return None
     # Settings that count from the front need no rank, which is not proved everywhere.
     stated = node.argument("perm" if node.op_type == "Transpose" else "axes")
-    if isinstance(stated, list) and stated and min(stated) >= 0:
+    if isinstance(stated, list) and set(map(type, stated)) == {int} and min(stated) >= 0:
         if len(set(stated)) < len(stated) or max(stated) >= _HIGHEST_RANK:
             return None
         if node.op_type != "Transpose":
