@@ -44,6 +44,8 @@ _LARGEST_WHOLE = 512 << 20
 _LARGE_WEIGHT = 256 << 10
 # Gemm folds the batch into the rows, which undoes the layout that accelerators want.
 _KEEP_MATMULS = ["fuse_matmul_add_bias_into_gemm", "fuse_matmul_add_bias_into_gemm_batched"]
+# It kills the process on a branch that reads its own initializer twice, so graphedit does its work.
+_INLINE_IFS = "eliminate_if_with_const_cond"
 
 
 def simplify(graph: Graph, *, feeds: ManyFeeds = None, **options: Any) -> Graph:
@@ -72,6 +74,8 @@ def simplify(graph: Graph, *, feeds: ManyFeeds = None, **options: Any) -> Graph:
                 with suppress(EditError):  # It may work once constants are folded.
                     graph.convert_opset(opset)
             _follow(graph, *_without_growth(graph, options))
+            while _inline_decided_ifs(graph, options):
+                _follow(graph, *_without_growth(graph, options))
             if opset is not None and opset != graph.opset:
                 graph.convert_opset(opset)
             _confirm(graph, reference, feeds)
@@ -92,6 +96,16 @@ def _set_interface(graph: Graph, options: dict[str, Any]) -> None:
             port for port in reading.input_ports(graph) if not constants.is_overridable(port[0])
         )
         primitives.set_ports(graph, inputs=tuple(ports))
+
+
+def _inline_decided_ifs(graph: Graph, options: dict[str, Any]) -> bool:
+    """Says whether there were any."""
+    skipped = options.get("skipped_optimizers") or ()
+    if _INLINE_IFS in skipped or not options.get("perform_optimization", True):
+        return False
+    decided = graph.find("If", where=lambda n: not n.domain and n.inputs[0].is_constant)
+    decided.each(lambda node: node.inline())
+    return bool(decided)
 
 
 def _wanted_opset(given: Any) -> Any:
@@ -157,7 +171,9 @@ def _simplified(skeleton: Skeleton, options: dict[str, Any]) -> tuple[Skeleton, 
 
     # onnxsim adds to this list. Its own comparison could not run a shielded model.
     skipped = options.get("skipped_optimizers", _KEEP_MATMULS)
-    skipped = list(skipped) if isinstance(skipped, list | tuple) else skipped
+    skipped = (
+        [*(skipped or ()), _INLINE_IFS] if isinstance(skipped, list | tuple | None) else skipped
+    )
     options = {"certify": False, **options, "skipped_optimizers": skipped, "check_n": 0}
     with scratch_folder() as folder:
         source: ModelProto | str

@@ -183,3 +183,20 @@ def test_weights_outlive_the_files_that_they_went_through(monkeypatch, tmp_path)
     g = graph(text, **SQUARE).simplify().save(tmp_path / "simple.onnx")
     assert np.array_equal(g.node("n_y").inputs[1].value, -SQUARE["w"])
     assert_same(ge.load(tmp_path / "simple.onnx"), model(text, **SQUARE))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "a = Add(x, w) e = Mul(a, w)",
+        "e = If(d) <then_branch = p () => (float[1] u) { u = Add(x, w) }, else_branch = q () => (float[1] v) { v = Sub(x, w) }>",
+    ],
+)
+def test_a_decided_branch_that_reads_its_own_weight_twice(nodes):
+    text = f"""(float[1] x, bool d) => (float[1] y) <bool yes = {{1}}> {{ c = Not(yes) y = If(c) <
+        then_branch = t () => (float[1] t) {{ t = Neg(x) }},
+        else_branch = e () => (float[1] e) <float[1] w = {{2}}> {{ {nodes} }}> }}"""
+    g = graph(text).simplify()
+    assert_same(g, model(text))
+    assert len(g.find("If")) == nodes.count("If") and not g.find("Neg")
+    assert graph(text).simplify(skipped_optimizers=["eliminate_if_with_const_cond"]).find("Neg")
