@@ -6,6 +6,7 @@ a motif in `patterns.py` for it to reach that.
 
 import pickle
 import tempfile
+import warnings
 from contextlib import suppress
 from functools import partial
 from itertools import permutations
@@ -155,7 +156,10 @@ def set_batch(trial):
     singles = [r for r in trial.runs[:4] if first in r.feeds and r.feeds[first].shape[:1] == (1,)]
     run = trial.pick(singles[-1:])
     _fix_inputs(trial, run)
-    graph = trial.graph.apply(ge.passes.fold_constants).set_batch("B")
+    with warnings.catch_warnings(record=True, action="always") as said:
+        graph = trial.graph.apply(ge.passes.fold_constants).set_batch("B")
+    if doubts := [str(w.message) for w in said if "may affect each other" in str(w.message)]:
+        raise UnjudgedError(doubts[0])  # It has promised nothing.
     batched = [t.name for t in graph.inputs if t.shape and t.shape[0] == "B"]
     samples = [run.feeds]
     for factor in (-0.5, 1.5):

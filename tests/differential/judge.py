@@ -18,6 +18,9 @@ from tests.support import all_nodes, data
 
 RANDOM_OPS = {"Bernoulli", "Multinomial"}
 RANDOM_OPS |= {f"Random{law}{like}" for law in ("Normal", "Uniform") for like in ("", "Like")}
+# Valid models that onnxruntime fails on: it allots a pool with `ceil_mode` a wrong size, and it
+# drops a pair of Casts although a body reads their result.
+RUNTIME_BUGS = r"Pool node.*OutputMLValue|Missing Input: |but got: \(null\)"
 # A Loop may never end on the values that were drawn.
 LONGEST_RUN_IN_SECONDS = 10
 
@@ -225,8 +228,8 @@ class Original:
             try:
                 return compute(feeds)
             except Exception as error:
-                if b"ceil_mode" in self.data and re.search("Pool node.*OutputMLValue", str(error)):
-                    raise UnjudgedError("onnxruntime allots a pool a wrong size") from None
+                if re.search(RUNTIME_BUGS, str(error)):
+                    raise UnjudgedError(f"A bug of onnxruntime: {error}") from None
                 raise WrongError(f"It does not run: {error}") from None
 
         return run
@@ -234,11 +237,13 @@ class Original:
     def judge(self, graph, runs, *, is_part=False):
         model = graph.to_model()
         compute = self.runner_of(model, is_part=is_part)
+        # Below opset 14, `onnx.reference` computes a BatchNormalization as in training.
+        has_reference = (graph.opset or 14) >= 14 or b"BatchNormalization" not in self.data
         for run in runs:
             where = f"at {[list(value.shape) for value in run.feeds.values()]}"
             actual = compute(run.feeds)
             self.require_close(actual, run.expected, where)
-            if run.holds_in_half and (half := in_reference(model, run.feeds)):
+            if run.holds_in_half and has_reference and (half := in_reference(model, run.feeds)):
                 self.require_close(half, run.expected, f"in real float16 {where}")
 
     def judge_sizes(self, graph, runs):
