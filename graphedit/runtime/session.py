@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphedit.core.check import dump
+from graphedit.core.infer import calls
+from graphedit.core.ir import order, scopes
 from graphedit.errors import RunError
 from graphedit.ops.runtime_schemas import import_onnxruntime
 from graphedit.progress import progress
@@ -126,6 +128,11 @@ def runnable(graph: Graph, extra_outputs: Sequence[str] = ()) -> Skeleton:
     """The model as onnxruntime takes it, with these tensors among its outputs."""
     if not graph._doc.main._outputs and not extra_outputs:
         raise RunError("The model has no outputs. Add one with add_output().")
+    for function in graph._doc.functions:
+        if function in calls.called_functions(order.walk(function)):  # onnxruntime 1.22 crashes.
+            raise RunError(
+                f"{scopes.scope_label(function)} calls itself, so it cannot run. See check()."
+            )
     skeleton = dump.skeleton(graph)
     repeats_names = any(root._names.nodes.others for root in (graph, *graph._doc.functions))
     if not extra_outputs and not repeats_names:
