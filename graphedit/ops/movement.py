@@ -107,6 +107,8 @@ def _expand_axes(call: Call) -> Axes:
 
 def _tiled(call: Call) -> Sizes:
     repeats = call.fact(1).values or (None,) * call.rank()
+    if call.fact().dims is None:  # It still has one axis for each repeat.
+        return (None,) * len(repeats)
     return tuple(n and size * n for size, n in zip(call.shape(), repeats, strict=True))
 
 

@@ -279,3 +279,8 @@ def test_a_runtimes_operator_without_a_rule_keeps_the_type_of_what_it_replaces()
     g = graph("(float[N,3,3] x) => (float[?,?,?] y) { t = Neg(x) y = Relu(t) }")
     g.node("n_t").replace("Inverse", domain="com.microsoft")
     assert g.tensor("y").proved_shape == g.copy().tensor("y").shape == ("N", 3, 3)
+
+
+def test_a_tile_has_the_rank_of_its_repeats():
+    g = graph("(float[N,3] x) => (float[?,?] y) { s = Squeeze(x) y = Tile(s, n) }", n=ints(1, 2))
+    assert (g.tensor("s").proved_shape, g.tensor("y").proved_shape) == (None, (None, None))
