@@ -31,6 +31,8 @@ _EXTREME_SLACK = 10.0
 # Of an output's values, at most this share can be put down to roundings that fell the other way.
 _FLIPS = 0.05
 _FAR = 1e3
+# onnxruntime shares buffers by the declared sizes, and more outputs make it share other ones.
+_BAD_PLAN = "re-use buffer"
 
 
 class Failure(NamedTuple):
@@ -72,6 +74,17 @@ class Examination:
         self.lengths_out_of_reach: list[int] = []
 
     def run(self, *, to_the_end: bool = False) -> None:
+        self._run(to_the_end)
+        if self.crash and self.watch.excess and _BAD_PLAN in self.crash[1]:
+            self.crash, self.tried, self.outputs = (
+                None,
+                [],
+                {name: Output() for name in self.outputs},
+            )
+            self.watch.give_up()
+            self._run(to_the_end)
+
+    def _run(self, to_the_end: bool) -> None:
         with ExitStack() as stack:
             expected, actual = self._sessions(stack)
             self.fallback_cause = actual.fallback_cause or expected.fallback_cause
@@ -99,7 +112,7 @@ class Examination:
                 return opened(self.pair.reference, 0), opened(self.pair.graph, 1)
             except RunError:  # If it was not for the added outputs, this says so again.
                 stack.close()
-                self.watch.excess.clear()
+                self.watch.give_up()
         return opened(self.pair.reference, 0), opened(self.pair.graph, 1)
 
     def _trials(self, referee: Referee) -> Iterator[tuple[Sampler, Trial, Results]]:

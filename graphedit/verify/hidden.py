@@ -92,8 +92,10 @@ def behind_kept_nodes(
         both, made = max(read, key=lambda both: gaps[both].excess), _made(delta, node)
         before, after = gaps[both].excess, max(gaps[each].excess for each in made)
         is_wide = APART < before < np.inf
+        # Two inputs that differ may make up for each other.
+        is_alone = len({each for each in read if gaps[each].excess > APART}) == 1
         if is_wide and after <= min(1.0, before / _FALL) and _can_hide(node, delta):
-            if ranks.get(both) != "affine" and not _is_absorbed(bench, node, reading):
+            if is_alone and ranks.get(both) != "affine" and not _is_absorbed(bench, node, reading):
                 is_discrete = inference.fact(made[-1][1]).elem in facts.INTEGERS
                 is_misranked = is_discrete and ranks.get(both) == "misranked"
                 yield Hidden(both[1], gaps[both], node, is_misranked)

@@ -78,6 +78,9 @@ class Watch:
             if (size <= room or not self.excess) and not any(inference.fact(t).other for t in both):
                 self.excess[both], room = 0.0, room - size
 
+    def give_up(self) -> None:
+        self.excess, self.least, self.parted = {}, {}, {}
+
     def names(self, side: int) -> list[str]:
         """What a session of that model must give besides its outputs."""
         return [both[side]._name for both in self.excess if constants.held(both[side]) is None]

@@ -49,6 +49,9 @@ RIGHT = {
     "channels in another order": case(
         AROUND, "r = Relu(h)", "r = Relu(h)", {"w": W[:, ::-1].copy(), "v": V[::-1].copy()}
     ),
+    "the factors of a product in another order": case(
+        AROUND, "s = Sigmoid(h) r = Mul(h, s)", "s = Sigmoid(h) r = Mul(s, h)"
+    ),
     "two biases summed": case(
         AROUND, "a = Add(h, b) r = Add(a, c)", "r = Add(h, c)", {"c": B + B / 2}, b=B, c=B / 2
     ),
