@@ -16,8 +16,6 @@ from tests.support import floats, run
 
 RUNS = 3
 # For the jobs that lie near their targets, since one slow spell can double a time.
-MORE_RUNS = 7
-# For the jobs of under a second, which one slow spell can double.
 MORE_RUNS = 11
 PROBES = "benchmarks.probes"
 
@@ -186,6 +184,28 @@ def large(folder):
     table("A 3 GB model, step by step", ["Step", "CPU ms", "Wall ms", "Process peak MB"], rows)
 
 
+def verify(folder):
+    source = real_models.fetch("minilm")
+    sides = ["by hand", "verify", "verify, failing"]
+    runs = [
+        {k: v for side in sides for k, v in once(PROBES, "verifying", side, source).items()}
+        for _ in range(RUNS)
+    ]
+    found = medians(runs)
+    base = found["by hand"]
+    rows = [
+        [
+            name,
+            f"{f['cpu'] * 1000:,.0f}",
+            f"{f['memory']:,.0f}",
+            *(f"{f[key] / base[key]:.1f}" for key in ("cpu", "memory")),
+        ]
+        for name, f in found.items()
+    ]
+    headings = ["Check", "CPU ms", "Extra MB", "CPU ratio", "Memory ratio"]
+    table("MiniLM: checking that its MatMuls became Convs", headings, rows)
+
+
 def imports(folder):
     compileall.compile_dir(Path(__file__).parents[1] / "graphedit", quiet=1)  # As pip would.
     found = repeated("importing")
@@ -197,7 +217,7 @@ def imports(folder):
 
 JOBS = {
     job.__name__: job
-    for job in (rename, remove, rule, replace, single, wide, scaling, large, imports)
+    for job in (rename, remove, rule, replace, single, wide, scaling, large, verify, imports)
 }
 
 if __name__ == "__main__":

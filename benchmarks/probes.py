@@ -30,6 +30,33 @@ def importing(results):
         importlib.import_module("graphedit")
 
 
+def verifying(results, side, source):
+    """By hand, each model is loaded into onnxruntime and run on three sets of feeds."""
+    import onnxruntime
+
+    import graphedit as ge
+    from tests import real_models
+
+    g, reference = ge.load(source).apply(ge.passes.matmul_to_conv), ge.load(source)
+    if side.endswith("failing"):
+        g.find("Conv")[0].inputs[1].map_value(lambda weight: weight * 1.01)
+    with measured(results, side):
+        if side == "by hand":
+            options = onnxruntime.SessionOptions()
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            models = (each.to_model().SerializeToString() for each in (g, reference))
+            for session in [onnxruntime.InferenceSession(model, options) for model in models]:
+                for batch in (1, 2, 3):
+                    session.run(None, real_models.feeds("minilm", batch))
+            return
+        try:
+            g.verify(reference)
+        except ge.VerificationError:
+            assert side.endswith("failing")
+        else:
+            assert side == "verify"
+
+
 def single_edits(results, source):
     import graphedit as ge
 
