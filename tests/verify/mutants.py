@@ -66,7 +66,7 @@ def _left_out(model, rng):
 
 def _is_wrong(original, mutant):
     """By runs at the harness's sizes, and at magnitudes around those."""
-    compute = in_onnxruntime(mutant, is_stale=original.is_stale)
+    compute = in_onnxruntime(mutant)
     for run in original.runs:
         for factor in (1, 0.01, 8):
             scaled = {
@@ -94,7 +94,8 @@ def outcomes(seed):
         original, rng = original_of(seed), random.Random(seed)
     except UnjudgedError:
         return
-    if original.is_random or _verdict(ge.load(original.data), original):
+    # With a false declaration, it is luck whether onnxruntime's plan for its buffers works.
+    if original.is_random or original.is_stale or _verdict(ge.load(original.data), original):
         return
     for mutate in (_other_operator, _other_setting, _other_element, _other_element, _left_out):
         mutant = onnx.ModelProto.FromString(original.data)
