@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, defs, helper
 
 from graphedit.core.check import dump
 from graphedit.core.infer import declarations, inference
@@ -57,7 +57,7 @@ class Shield:
                 bodies = reading.attribute_bodies(node, wire.text(attribute.name))
                 for body, inner in zip(bodies, bodies_in(attribute), strict=False):
                     self._cover(body, inner)
-            if node in self._nodes or (not node.subgraphs and node.is_random):
+            if node in self._nodes or _misleads(node):
                 self._disguise(own)
                 for tensor in scopes.present(node.outputs):
                     if tensor.name not in stated and inference.fact(tensor).is_typed:
@@ -71,7 +71,6 @@ class Shield:
     def _disguise(self, node: NodeProto) -> int:
         number = len(self._operators)
         self._operators.append((wire.text(node.domain), wire.text(node.op_type)))
-        # Some of onnxsim's passes go by the operator's name alone.
         node.domain, node.op_type = _DOMAIN, "Shielded"
         node.attribute.append(helper.make_attribute(_NUMBER, number))
         return number
@@ -124,6 +123,14 @@ class Shield:
             if info.name in names:
                 wire.set_text(info, "name", names[info.name])
                 info.ClearField("type")
+
+
+def _misleads(node: Node) -> bool:
+    """A random node, or a namesake of one of ONNX's: some passes go by the name alone."""
+    is_namesake = (
+        node.domain and not constants.entry_of(node).is_built_in and defs.has(node.op_type)
+    )
+    return not node.subgraphs and bool(is_namesake or node.is_random)
 
 
 def _restate(info: ValueInfoProto, tensor: Tensor) -> None:

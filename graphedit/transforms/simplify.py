@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -44,7 +44,7 @@ _LARGEST_WHOLE = 512 << 20
 _LARGE_WEIGHT = 256 << 10
 # Gemm folds the batch into the rows, which undoes the layout that accelerators want.
 _KEEP_MATMULS = ["fuse_matmul_add_bias_into_gemm", "fuse_matmul_add_bias_into_gemm_batched"]
-# It kills the process on a branch that reads its own initializer twice, so graphedit does its work.
+# onnxsim's own drops the domains of the branch's nodes, and may crash the process.
 _INLINE_IFS = "eliminate_if_with_const_cond"
 
 
@@ -73,6 +73,7 @@ def simplify(graph: Graph, *, feeds: ManyFeeds = None, **options: Any) -> Graph:
             if opset is not None:
                 with suppress(EditError):  # It may work once constants are folded.
                     graph.convert_opset(opset)
+            _inline_decided_ifs(graph, options)
             _follow(graph, *_without_growth(graph, options))
             while _inline_decided_ifs(graph, options):
                 _follow(graph, *_without_growth(graph, options))
@@ -98,19 +99,29 @@ def _set_interface(graph: Graph, options: dict[str, Any]) -> None:
         primitives.set_ports(graph, inputs=tuple(ports))
 
 
-def _inline_decided_ifs(graph: Graph, options: dict[str, Any]) -> bool:
-    """Says whether there were any."""
-    skipped = options.get("skipped_optimizers") or ()
-    if _INLINE_IFS in skipped or not options.get("perform_optimization", True):
-        return False
-    decided = graph.find("If", where=lambda n: not n.domain and n.inputs[0].is_constant)
-    decided.each(lambda node: node.inline())
-    return bool(decided)
-
-
 def _wanted_opset(given: Any) -> Any:
     is_latest = isinstance(given, str) and given == "latest"
     return min(defs.onnx_opset_version(), NEWEST_OPSET) if is_latest else given
+
+
+def _inline_decided_ifs(graph: Graph, options: dict[str, Any]) -> bool:
+    """Whether there was an If with a constant condition."""
+    if not options.get("perform_optimization", True) or _INLINE_IFS in _skipped(options):
+        return False
+    found = False
+    for node in graph.find("If", where=lambda node: not node.domain):
+        with suppress(EditError):  # Its condition is open.
+            if not node.is_removed:
+                node.inline()
+                found = True
+    return found
+
+
+def _skipped(options: dict[str, Any]) -> list[str]:
+    given = options.get("skipped_optimizers", _KEEP_MATMULS) or ()
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise EditError(f"skipped_optimizers takes a list of names, not {given!r:.80}.")
+    return list(given)
 
 
 def _without_growth(graph: Graph, options: dict[str, Any]) -> tuple[Shield, Skeleton, ModelProto]:
@@ -169,11 +180,8 @@ def _follow(graph: Graph, shield: Shield, skeleton: Skeleton, model: ModelProto)
 def _simplified(skeleton: Skeleton, options: dict[str, Any]) -> tuple[Skeleton, ModelProto]:
     import onnxsim
 
-    # onnxsim adds to this list. Its own comparison could not run a shielded model.
-    skipped = options.get("skipped_optimizers", _KEEP_MATMULS)
-    skipped = (
-        [*(skipped or ()), _INLINE_IFS] if isinstance(skipped, list | tuple | None) else skipped
-    )
+    skipped = [*_skipped(options), _INLINE_IFS]
+    # onnxsim's own comparison could not run a shielded model.
     options = {"certify": False, **options, "skipped_optimizers": skipped, "check_n": 0}
     with scratch_folder() as folder:
         source: ModelProto | str

@@ -200,3 +200,34 @@ def test_a_decided_branch_that_reads_its_own_weight_twice(nodes):
     assert_same(g, model(text))
     assert len(g.find("If")) == nodes.count("If") and not g.find("Neg")
     assert graph(text).simplify(skipped_optimizers=["eliminate_if_with_const_cond"]).find("Neg")
+
+
+@pytest.mark.parametrize(
+    "branch",
+    [
+        "u = my.Twice(x)",
+        "u = com.microsoft.Gelu(x)",
+        "u = Abs(x) unread = Neg(u) further = Exp(unread)",
+        """v = Identity(x) r = Size(v) inner = Greater(r, one) u = If(inner) <
+           then_branch = p () => (float[2,4] a) { a = my.Twice(x) },
+           else_branch = q () => (float[2,4] b) { b = Exp(x) }>""",
+    ],
+)
+def test_an_if_that_folding_decides_is_inlined(branch):
+    text = f"""(float[2,4] x) => (float[2,4] y) {{ n = Size(x) c = Greater(n, one)
+        i = If(c) <then_branch = t () => (float[2,4] u) {{ {branch} }},
+                   else_branch = e () => (float[2,4] k) {{ k = Neg(x) }}> y = Tanh(i) }}
+        <domain: "my", opset_import: ["": 17]> Twice (p) => (q) {{ q = Add(p, p) }}"""
+    proto = model(text, imports='"my": 1, "com.microsoft": 1', one=np.array(1))
+    g = ge.load(proto).simplify()
+    assert len(g.find()) == 2
+    assert_same(g, proto)
+    assert ge.load(proto).simplify(skipped_optimizers=["eliminate_if_with_const_cond"]).find("If")
+
+
+@pytest.mark.parametrize("name", ["Identity", "Dropout", "Relu"])
+def test_a_function_is_not_taken_for_the_operator_of_its_name(name):
+    text = f"""(float[2,4] x) => (float[2,4] y) {{ a = my.{name}(x) b = my.{name}(a) y = Neg(b) }}
+        <domain: "my", opset_import: ["": 17]> {name} (p) => (q) {{ q = Add(p, p) }}"""
+    proto = model(text, imports='"my": 1')
+    assert_same(ge.load(proto).simplify(), proto)

@@ -132,12 +132,7 @@ class Step:
         steps = inference.fact(node.inputs[4]).values if any(node.inputs[4:]) else (1,)
         before, after = (dims_at(self.largest, t) for t in (node.inputs[0], result))
         is_forward = steps is not None and all(isinstance(s, int) and s > 0 for s in steps)
-        if (
-            axis is None
-            or not is_forward
-            or len(before) != len(after)
-            or not any(before[axis:][:1])
-        ):
+        if axis is None or not is_forward or not axis < len(before) == len(after):
             return False
         others = [size for other, size in enumerate(dims_of(result)) if other != axis]
         is_whole = before[axis] is not None and before[axis] == after[axis]
