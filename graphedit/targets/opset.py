@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from onnx import IR_VERSION, defs
 
 from graphedit.core.check.ir_version import need
-from graphedit.core.infer import declarations, inference
+from graphedit.core.infer import inference
 from graphedit.core.ir import constants, order, reading, scopes
 from graphedit.core.mutate import build, declaring, graft, header, primitives, wiring
 from graphedit.core.mutate.editing import edit
@@ -45,15 +45,11 @@ def convert_opset(graph: Graph, version: int, *, ir_version: int | None = None) 
         conversion = _Conversion(graph, version)
         for root in roots:
             conversion.plan(root)
-        # onnx infers less for some older operators, and an output has to state its rank.
-        stated = {t: declarations.shown(t) for t in graph.outputs if version < graph.opset}
-        header.set_ir_version(graph, ir_version)
-        for root in roots:
-            header.set_opset(root, "", version)
-        conversion.carry_out()
-        for tensor, fact in stated.items():
-            if fact.dims is not None and declarations.shown(tensor).dims is None:
-                declaring.declare(tensor, fact)
+        with declaring.keeping_output_ranks(graph):
+            header.set_ir_version(graph, ir_version)
+            for root in roots:
+                header.set_opset(root, "", version)
+            conversion.carry_out()
     return graph
 
 

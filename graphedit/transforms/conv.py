@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphedit.core.ir import constants, reading, scopes
-from graphedit.core.mutate import build, wiring
+from graphedit.core.mutate import build, declaring, wiring
 from graphedit.edits.nodes import editing
 from graphedit.edits.replace import Replacement
 from graphedit.errors import EditError
@@ -55,8 +56,10 @@ def to_conv(node: Node, *, adapt: bool = True) -> Node:
     >>> ge.example().node("MatMul_3").to_conv().inputs[0].shape
     ('batch', 16, 1, 'length')
     """
-    with editing(node, "to_conv"), Replacement(node) as replacement:
+    with editing(node, "to_conv"), Replacement(node) as replacement, ExitStack() as stack:
         product = _read(node)
+        if adapt and product.rank is None:  # Inference cannot follow the Reshapes for that.
+            stack.enter_context(declaring.keeping_output_ranks(node.graph))
         builder = _Builder(node, product)
         flatten = product.data.producer
         if not adapt:

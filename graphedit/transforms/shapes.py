@@ -41,7 +41,7 @@ def infer_shapes(graph: Graph) -> Graph:
 
 def clear_shapes(graph: Graph) -> Graph:
     """Drop all `value_info`, bodies included. Inputs and outputs keep their declarations."""
-    with edit(graph, "clear_shapes"):
+    with edit(graph, "clear_shapes"), declaring.keeping_output_ranks(graph):
         declaring.drop_value_infos(graph)
     return graph
 

@@ -164,3 +164,38 @@ def test_a_free_batch_can_be_fixed_and_freed_again(real, name):
     g = ge.load(real(name)).set_batch(1)
     assert g.outputs[0].shape[0] == 1 and g.set_batch("B").outputs[0].shape[0] == "B"
     assert_same(g, real(name), real_models.feeds(name, 3))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda g: g.convert_opset(14),
+        lambda g: g.find("MatMul").to_conv(),
+        lambda g: g.clear_shapes(),
+    ],
+)
+def test_an_output_keeps_its_rank_where_inference_loses_it(edit):
+    text = """(float[2,3,4] x) => (float[?,?,?] y, float[?,?,?] z) <int64 n = {2}, float[2,3,4] a> {
+        a, z = Loop(n, "", x, x) <body = turn (int64 i, bool c, float[] p, float[] q) => (bool d, float[] r, float[] s) {
+            d = Identity(c) r = MatMul(p, w) s = Softmax<axis = 2>(q) }>
+        sizes = Shape(a) y = Reshape(a, sizes) }"""
+    g = graph(text, 11, w=floats(4, 4))
+    before = g.to_model()
+    edit(g)
+    assert g.to_model() != before and [len(t.shape) for t in g.outputs] == [3, 3]
+    assert_same(g, before)
+
+
+@pytest.mark.parametrize(
+    "edit", [lambda g: g.convert_opset(14), lambda g: g.find("MatMul").to_conv()]
+)
+def test_a_scans_outputs_keep_their_ranks(edit):
+    text = """(float[N,3,4] x) => (float[?,?,?] y) {
+        n = Constant<value = int64 {1}>()
+        a = Loop(n, "", x) <body = turn (int64 i, bool c, float[] p) => (bool d, float[] q) { d = Identity(c) q = Neg(p) }>
+        y = Scan(x) <num_scan_inputs = 1, body = row (float[3,4] r) => (float[?,?] s) {
+            m = MatMul(a, w) t = Softmax<axis = 2>(m) u = ReduceSum<axes = [0], keepdims = 0>(t) s = Add(r, u) }> }"""
+    g = graph(text, 11, w=floats(4, 4))
+    before = g.to_model()
+    edit(g)
+    assert_same(g, before)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from graphedit.core.infer import beliefs, inference
-from graphedit.core.infer.declarations import AUTOMATIC, with_type
+from graphedit.core.infer.declarations import AUTOMATIC, shown, with_type
 from graphedit.core.ir import scopes
 from graphedit.core.ir.state import Declaration, Port
 from graphedit.core.mutate import primitives
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
     from graphedit.core.ir.memo import Types
     from graphedit.graph import Graph
@@ -52,6 +53,22 @@ def declare(
             with_type(old.proto, fact), basis, forced, keep_quiet and old.quiet
         ),
     )
+
+
+@contextmanager
+def keeping_output_ranks(scope: Graph) -> Iterator[None]:
+    """Around an edit that keeps the results, after which inference may know less of them.
+
+    An output has to state its rank, or onnx's checker refuses the model and onnxruntime a Scan.
+    """
+    main = scope._doc.main
+    before = {s: [shown(port.tensor) for port in s._outputs] for s in scopes.all_scopes(main)}
+    yield
+    for holder, known in reversed(before.items()):  # Bodies first: their owners' types follow.
+        for port, fact in zip(list(holder._outputs), known, strict=False):
+            is_stated = holder is main or port.declaration.proto.type.tensor_type.HasField("shape")
+            if is_stated and fact.dims is not None and shown(port.tensor).dims is None:
+                declare(port.tensor, fact)
 
 
 def drop_value_infos(graph: Graph) -> None:
