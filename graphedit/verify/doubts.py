@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -45,11 +46,12 @@ class Doubts:
         }
         widest = sorted(parted, key=lambda both: -watch.parted[both][1].excess)
         trials = list({id(parted[both]): parted[both] for both in widest}.values())
+        # Those of another shape too, since one that differs may make up for another.
+        apart = [both for both in joints if watch.excess.get(both, 0) == math.inf] + list(parted)
         found = []
         for trial in trials[:_MOST_TRACED]:
-            own = [both for both, at in parted.items() if at is trial]
             with suppress(RunError):
-                behind = hidden.behind_kept_nodes(self.pair, self._bench(trial), trial, own)
+                behind = hidden.behind_kept_nodes(self.pair, self._bench(trial), trial, apart)
                 found += [(trial, each) for each in behind]
         return found
 

@@ -87,13 +87,16 @@ def behind_kept_nodes(
         if both in ranking and APART < gaps[both].excess < np.inf:
             ranks[both] = _rank_relation(ranking[both], actual, expected)
     # For each pair that a wide gap has come to, the joint at which that began.
-    origins = {both: both for both in parted if both in gaps and gaps[both].excess > _WIDE}
+    origins = {both: both for both in parted if both in gaps and _WIDE < gaps[both].excess < np.inf}
     for node, read in reading.items():
         both, made = max(read, key=lambda both: gaps[both].excess), _made(delta, node)
         before, after = gaps[both].excess, max(gaps[each].excess for each in made)
-        is_wide = APART < before < np.inf
+        is_wide = before > APART
         # Two inputs that differ may make up for each other.
-        is_alone = len({each for each in read if gaps[each].excess > APART}) == 1
+        differing = {each for each in read if gaps[each].excess > APART}
+        is_alone = len(differing) == 1
+        if before == np.inf or not (is_alone or differing.isdisjoint(parted)):
+            continue
         if is_wide and after <= min(1.0, before / _FALL) and _can_hide(node, delta):
             if is_alone and ranks.get(both) != "affine" and not _is_absorbed(bench, node, reading):
                 is_discrete = inference.fact(made[-1][1]).elem in facts.INTEGERS

@@ -52,6 +52,12 @@ RIGHT = {
     "the factors of a product in another order": case(
         AROUND, "s = Sigmoid(h) r = Mul(h, s)", "s = Sigmoid(h) r = Mul(s, h)"
     ),
+    "a product in other brackets": case(
+        AROUND,
+        "s = Erf(h) p = Mul(h, s) r = Mul(p, c)",
+        "s = Erf(h) p = Mul(s, c) r = Mul(h, p)",
+        c=F(0.5),
+    ),
     "two biases summed": case(
         AROUND, "a = Add(h, b) r = Add(a, c)", "r = Add(h, c)", {"c": B + B / 2}, b=B, c=B / 2
     ),
