@@ -59,8 +59,8 @@ class SizeAims:
     def _shapes(self, plan: Plan) -> tuple[tuple[int, ...], ...]:
         return tuple(self.sampler.shapes_of(plan).values())
 
-    def _pinned(self, sizes: Mapping[Atom, int], **changes: int) -> Plan:
-        return replace(self.plan, pinned=tuple(sizes.items()), **changes)  # type: ignore[arg-type]
+    def _pinned(self, sizes: Mapping[Atom, int]) -> Plan:
+        return replace(self.plan, pinned=tuple(sizes.items()))
 
     def _plans(self, bounds: list[Bound]) -> Iterator[list[Plan]]:
         symbols = [*self.batches[:1], *self.lengths, *self.batches[1:]][:_MOST_SYMBOLS]
@@ -68,10 +68,13 @@ class SizeAims:
         small += [dict.fromkeys(self.batches, 1)] * (len(self.batches) > 1)
         small += [dict.fromkeys(caches, 0)] if (caches := self._caches()) else []
         for sizes in small:
-            yield [plan for plan in [self._pinned(sizes, seed=4)] if self._is_allowed(plan)]
+            yield [
+                plan for plan in [replace(self._pinned(sizes), seed=4)] if self._is_allowed(plan)
+            ]
         yield self._longer()
         wanted = self._wanted_lengths(bounds)
-        for leaf in self.lengths[:_MOST_SYMBOLS] or self.batches[:1]:
+        # The first axis too, since some models have the sequence there.
+        for leaf in (*self.lengths[:_MOST_SYMBOLS], *self.batches[:1]):
             yield from self._stretched(leaf, wanted)
 
     def _is_allowed(self, plan: Plan) -> bool:
@@ -83,14 +86,11 @@ class SizeAims:
         found = []
         for name in self.sampler.sampled:
             tensor, dims = self.sampler.own_input(name), self.sampler.types[name].dims or ()
-            joins = [n for n in tensor._uses if scopes.is_op(n, "Concat") and len(n._inputs) > 1]
-            axes = [
-                constants.attribute(node, "axis") for node in joins if node._inputs[0] is tensor
-            ]
-            if len(joins) == len(axes) and all(
-                isinstance(a, int) and abs(a) < len(dims) for a in axes
-            ):
-                found += [dims[a].atom for a in axes if isinstance(dims[a], Expr)]
+            for node in tensor._uses:
+                if scopes.is_op(node, "Concat") and node._inputs[0] is tensor:
+                    axis = constants.attribute(node, "axis")
+                    size = dims[axis] if isinstance(axis, int) and abs(axis) < len(dims) else 0
+                    found += [size.atom] if isinstance(size, Expr) else []
         return [leaf for leaf in dict.fromkeys(found) if leaf in self.lengths]
 
     def _longer(self) -> list[Plan]:
@@ -103,7 +103,7 @@ class SizeAims:
         return [plan for plan in plans if self.cost(plan) <= _MODEST]
 
     def _at(self, leaf: Atom, size: int) -> Plan:
-        return self._pinned({leaf: size}, batch=1)
+        return replace(self._pinned({leaf: size}), batch=1)
 
     def _limit(self, leaf: Atom) -> int | None:
         """The most that the reference's conditions allow, if they end somewhere."""
@@ -125,10 +125,9 @@ class SizeAims:
             needed += islice(self._narrowed_at(leaf), 1)
         for size in needed[:_MOST_LENGTHS]:
             plans = [self._at(leaf, size), self._pinned({leaf: size})]
-            if self.cost(plans[0]) > _MOST:
-                self.out_of_reach.append(size)
-            else:
-                yield [plan for plan in plans if self.cost(plan) <= _MOST]
+            room = _MOST if limit or leaf in self.lengths or not self.lengths else _MODEST
+            self.out_of_reach += [size] * (room == _MOST < self.cost(plans[0]))
+            yield [plan for plan in plans if self.cost(plan) <= room]
         yield [furthest] * (self.cost(furthest) <= _CHEAP)
 
     def _narrowed_at(self, leaf: Atom) -> Iterator[int]:
@@ -144,17 +143,10 @@ class SizeAims:
         found: list[int] = []
         for old, _, slot, contrast in self.delta.retuned:
             is_table = constants.entry_of(old).kind is Kind.MOVEMENT and slot == 0
-            if is_table and old not in self._fed_lookups:
-                rows = (
-                    [max(contrast.rows) + 1]
-                    if contrast.rows and contrast.shapes[0][:1] > (1,)
-                    else []
-                )
-                found += (
-                    [*rows, *contrast.shapes[0][:1]]
-                    if rows
-                    else [max(contrast.shapes[0], default=0)]
-                )
+            if is_table and old not in self._fed_lookups and (shape := contrast.shapes[0]):
+                # A table such as [1, 512, 64] has its positions further back.
+                has_rows = contrast.rows and shape[0] > 1
+                found += (max(contrast.rows) + 1, shape[0]) if has_rows else sorted(shape)[::-1][:2]
         for value, node, _ in bounds:
             if isinstance(value, int) and 1 < abs(value) < _LONGEST and self._bounds_a_size(node):
                 found += abs(value) + 1, abs(value)
@@ -166,22 +158,18 @@ class SizeAims:
         return {lookup.node for tensor in inputs for lookup in sample_values.lookups(tensor)}
 
     def _bounds_a_size(self, node: Node) -> bool:
+        read = scopes.present(node._inputs)
         if scopes.is_op(node, "Slice"):
             data, result = (
-                inference.fact(t).dims for t in (node._inputs[0], node._outputs[0]) if t
+                inference.fact(t).dims or (None,) for t in (read[0], *scopes.present(node._outputs))
             )
-            return (
-                not data
-                or not result
-                or any(
-                    a != b and not isinstance(a, int) for a, b in zip(data, result, strict=False)
-                )
+            return any(
+                a is None or (a != b and not isinstance(a, int))
+                for a, b in zip(data, result, strict=False)
             )
-        follows_sizes = not self.delta.flow_of(node).sources(node._inputs)
-        counts = follows_sizes or any(
-            scopes.is_op(t._producer, "CumSum") for t in node._inputs if t
-        )
-        return counts and constants.entry_of(node).has(Trait.PIECEWISE)
+        counts = any(scopes.is_op(tensor._producer, "CumSum") for tensor in read)
+        follows_sizes = counts or not self.delta.flow_of(node).sources(read)
+        return follows_sizes and constants.entry_of(node).has(Trait.PIECEWISE)
 
     @cached_property
     def _types(self) -> footprint.Types:

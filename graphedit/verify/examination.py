@@ -1,4 +1,4 @@
-"""Running two models on every trial, and telling an edit's gaps from chance and from rounding."""
+"""Running two models on every trial, and keeping what that shows of each output."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from graphedit.core.ir import constants, order
 from graphedit.errors import RunError
-from graphedit.runtime.sampling import Feeds, Sampler
+from graphedit.runtime.sampling import Sampler
 from graphedit.runtime.session import Session, session
 from graphedit.verify import bounds
 from graphedit.verify.aimed_sizes import SizeAims
@@ -18,9 +17,10 @@ from graphedit.verify.aimed_values import ValueAims
 from graphedit.verify.blanks import Variety
 from graphedit.verify.closeness import Deviation, Tolerance, deviation
 from graphedit.verify.delta import Both, Delta, source
-from graphedit.verify.noise import DRAWS, Noise
+from graphedit.verify.excuses import Excuses, Failure
+from graphedit.verify.noise import Noise
 from graphedit.verify.trials import Referee, Sort, Trial
-from graphedit.verify.watch import APART, Watch
+from graphedit.verify.watch import Watch
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -28,17 +28,8 @@ if TYPE_CHECKING:
 
 # At extreme magnitudes, the default tolerances are this many times wider.
 _EXTREME_SLACK = 10.0
-# Of an output's values, at most this share can be put down to roundings that fell the other way.
-_FLIPS = 0.05
-_FAR = 1e3
 # onnxruntime shares buffers by the declared sizes, and more outputs make it share other ones.
 _BAD_PLAN = "re-use buffer"
-
-
-class Failure(NamedTuple):
-    trial: Trial
-    gap: Deviation
-    tolerance: Tolerance
 
 
 @dataclass
@@ -64,7 +55,6 @@ class Examination:
         self.pair, self.tolerance = pair, tolerance
         self.delta = Delta(pair)
         self.watch = Watch(pair, self.delta)
-        self.random = [node for node in order.nodes(pair.reference) if constants.is_random(node)]
         self.outputs = {name: Output() for name in pair.outputs}
         self.tried: list[Trial] = []
         # A trial that the reference runs and the edited model does not, and why.
@@ -76,11 +66,8 @@ class Examination:
     def run(self, *, to_the_end: bool = False) -> None:
         self._run(to_the_end)
         if self.crash and self.watch.excess and _BAD_PLAN in self.crash[1]:
-            self.crash, self.tried, self.outputs = (
-                None,
-                [],
-                {name: Output() for name in self.outputs},
-            )
+            self.crash, self.tried = None, []
+            self.outputs = {name: Output() for name in self.outputs}
             self.watch.give_up()
             self._run(to_the_end)
 
@@ -89,6 +76,7 @@ class Examination:
             expected, actual = self._sessions(stack)
             self.fallback_cause = actual.fallback_cause or expected.fallback_cause
             noise = Noise(self.delta.flows[0], self.watch.names(0), stack)
+            excuses = Excuses(self.pair, self.watch, expected, noise)
             referee = Referee(lambda feeds: expected.run(self.pair.for_reference(feeds)))
             for sampler, trial, wanted in self._trials(referee):
                 try:
@@ -97,11 +85,11 @@ class Examination:
                     self.crash = trial, str(error)
                     return
                 self.tried.append(trial)
-                self._judge(sampler, trial, wanted, got, expected, noise)
+                self._judge(sampler, trial, wanted, got, excuses)
                 if not to_the_end and any(o.failure or o.is_random for o in self.outputs.values()):
                     return
             if not any(output.failure or output.noisy for output in self.outputs.values()):
-                self._excuse_joints(expected, noise)
+                excuses.excuse_joints()
 
     def _sessions(self, stack: ExitStack) -> tuple[Session, Session]:
         def opened(graph: Graph, side: int) -> Session:
@@ -137,32 +125,48 @@ class Examination:
             yield from ((sampler, *ran) for ran in filter(None, map(referee.first, choices)))
 
     def _tolerance(self, trial: Trial, output: Output) -> Tolerance:
-        if trial.sort is Sort.PLAIN:
+        if trial.sort is Sort.PLAIN or self.tolerance.exact:
             return self.tolerance
-        # An output that happens to be small here still carries the errors of larger terms.
-        floor = max((gap.scale for gap in output.gaps[:1]), default=0.0)
-        loose = replace(self.tolerance, floor=floor, skips_undefined=not self.tolerance.exact)
         if trial.sort is Sort.MASKED:
-            return Tolerance(0, float("inf"), skips_undefined=True)
-        return (
-            replace(loose, slack=_EXTREME_SLACK, quantile=0.9)
-            if trial.sort is Sort.EXTREME
-            else loose
-        )
+            return Tolerance(0, math.inf, skips_undefined=True)
+        # An output that happens to be small here still carries the errors of larger terms.
+        floor = output.gaps[0].scale if output.gaps else 0.0
+        aimed = replace(self.tolerance, floor=floor, skips_undefined=True)
+        is_extreme = trial.sort is Sort.EXTREME
+        return replace(aimed, slack=_EXTREME_SLACK, quantile=0.9) if is_extreme else aimed
 
     def _judge(
-        self,
-        sampler: Sampler,
-        trial: Trial,
-        wanted: Results,
-        got: Results,
-        expected: Session,
-        noise: Noise,
+        self, sampler: Sampler, trial: Trial, wanted: Results, got: Results, excuses: Excuses
     ) -> None:
-        is_everyday = trial.sort in (Sort.PLAIN, Sort.AIMED)
-        joints = self.watch.gaps(wanted, got) if is_everyday else None
-        self.watch.note(trial, joints or {})
-        failures: dict[str, Failure] = {}
+        is_plain, is_everyday = trial.sort is Sort.PLAIN, trial.sort in (Sort.PLAIN, Sort.AIMED)
+        joints = self.watch.gaps(wanted, got) if is_everyday else {}
+        self.watch.note(trial, joints)
+        failures = self._failures(trial, wanted, got, is_everyday=is_everyday)
+        by_chance = excuses.by_chance(trial.feeds, [self.pair.outputs[name] for name in failures])
+        certain = {n: f for n, f in failures.items() if self.pair.outputs[n] not in by_chance}
+        noisy: dict[str, float | None] = {}
+        if certain and not (self.tolerance.exact or (self.tolerance.is_users and is_plain)):
+            joints = joints or self.watch.gaps(wanted, got)
+            # Aimed values lie where they do on purpose.
+            noisy = excuses.by_rounding(certain, wanted, joints, sampler.sampled * is_plain)
+        for name, failure in failures.items():
+            output = self.outputs[name]
+            if name not in certain:
+                output.is_random = is_plain
+            elif name in noisy:
+                output.noisy = output.noisy or ((failure.gap, noisy[name]) if is_plain else None)
+            elif self.tolerance.is_users and not (is_everyday or self.tolerance.exact):
+                output.strained = output.strained or failure
+            else:
+                output.failure = failure
+            if is_plain or output.failure:
+                output.gaps.append(failure.gap)
+
+    def _failures(
+        self, trial: Trial, wanted: Results, got: Results, *, is_everyday: bool
+    ) -> dict[str, Failure]:
+        """Of the outputs that have no verdict yet. The others' gaps are noted."""
+        failures = {}
         for ours, theirs in self.pair.outputs.items():
             output = self.outputs[ours]
             tolerance = self._tolerance(trial, output)
@@ -173,98 +177,7 @@ class Examination:
                 failures[ours] = Failure(trial, gap, tolerance)
             elif is_everyday:
                 output.gaps.append(gap)
-        if not failures:
-            return
-        by_chance = self._by_chance(expected, trial.feeds, [self.pair.outputs[n] for n in failures])
-        certain = {n: f for n, f in failures.items() if self.pair.outputs[n] not in by_chance}
-        noisy = (
-            {}
-            if self.tolerance.is_users
-            else self._noisy(
-                sampler, certain, wanted, joints or self.watch.gaps(wanted, got), noise
-            )
-        )
-        for name, failure in failures.items():
-            output, is_plain = self.outputs[name], trial.sort is Sort.PLAIN
-            if name not in certain:
-                output.is_random = is_plain
-            elif name in noisy:
-                if is_plain and failure.gap.excess > (
-                    output.noisy[0].excess if output.noisy else 0
-                ):
-                    output.noisy = failure.gap, noisy[name]
-            elif self.tolerance.is_users and not (is_everyday or self.tolerance.exact):
-                output.strained = output.strained or failure
-            else:
-                output.failure = failure
-            if is_plain or output.failure:
-                output.gaps.append(failure.gap)
-
-    def _by_chance(self, expected: Session, feeds: Feeds, names: list[str]) -> list[str]:
-        """Those of the reference's results that differ from run to run."""
-        if not self.random:
-            return []
-        first, *others = (expected.run(self.pair.for_reference(feeds), names) for _ in range(3))
-        return [
-            n
-            for n in names
-            if any(deviation(first[n], run[n], Tolerance()).problem for run in others)
-        ]
-
-    def _noisy(
-        self,
-        sampler: Sampler,
-        failures: dict[str, Failure],
-        wanted: Results,
-        joints: dict[Both, Deviation],
-        noise: Noise,
-    ) -> dict[str, float | None]:
-        """The outputs whose gap rounding explains, with how far it moves the reference's."""
-        if not failures:
-            return {}
-        theirs, trial = self.pair.outputs, next(iter(failures.values())).trial
-        shaken = (
-            self.pair.for_reference(dict.fromkeys(sampler.sampled))
-            if trial.sort is Sort.PLAIN
-            else ()
-        )
-        found = noise.explaining(
-            {theirs[name]: failure.gap for name, failure in failures.items()},
-            {theirs[name]: failure.tolerance for name, failure in failures.items()},
-            self.pair.for_reference(trial.feeds),
-            wanted,
-            shaken,
-            # Many draws are for a rare flip. Where a change is far from rounding, that is no hope.
-            2 if any(_FAR < gap.excess < math.inf for gap in joints.values()) else DRAWS,
-        )
-        noisy: dict[str, float | None] = {}
-        for tensor, _ in self.pair.graph._outputs:
-            if (name := tensor._name) in failures:
-                flips = failures[name].gap.share * getattr(wanted[theirs[name]], "size", 0)
-                are_few = failures[name].gap.share <= _FLIPS or 0 < flips < 1.5
-                if theirs[name] in found:
-                    noisy[name] = found[theirs[name]].largest
-                elif are_few and self.watch.only_rounds(tensor, joints):
-                    noisy[name] = None
-        return noisy
-
-    def _excuse_joints(self, expected: Session, noise: Noise) -> None:
-        """Forget the gaps inside the models that chance or rounding explains."""
-        for trial in {id(trial): trial for trial, _ in self.watch.parted.values()}.values():
-            own = {both: gap for both, (at, gap) in self.watch.parted.items() if at is trial}
-            gaps = {a._name: gap for (a, _), gap in own.items() if constants.held(a) is None}
-            excused = set(self._by_chance(expected, trial.feeds, list(gaps))) if gaps else set()
-            # Rounding moves all values a little, or a few a lot.
-            gaps = {n: g for n, g in gaps.items() if g.share <= _FLIPS or g.excess < 10 * APART}
-            if gaps:
-                feeds = self.pair.for_reference(trial.feeds)
-                tolerances = dict.fromkeys(gaps, Tolerance(skips_undefined=True))
-                excused.update(
-                    noise.explaining(gaps, tolerances, feeds, expected.run(feeds, list(gaps)))
-                )
-            for both in own:
-                if both[0]._name in excused:
-                    del self.watch.parted[both]
+        return failures
 
     @property
     def excess_at_outputs(self) -> dict[Both, float]:

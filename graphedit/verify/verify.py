@@ -11,7 +11,8 @@ from graphedit.runtime.sampling import Dims
 from graphedit.verify.closeness import Tolerance, worst
 from graphedit.verify.divergence import first_divergence
 from graphedit.verify.doubts import Doubts
-from graphedit.verify.examination import Examination, Failure
+from graphedit.verify.examination import Examination
+from graphedit.verify.excuses import Failure, random_nodes
 from graphedit.verify.pairing import ManyFeeds, Pair, as_graph
 
 if TYPE_CHECKING:
@@ -79,10 +80,11 @@ def _outcome(
 
 
 def randomness(found: Examination) -> str:
+    causes = scopes.labels(random_nodes(found.pair.reference))
     return (
-        "The model is random: two runs of the reference differ, because of "
-        f"{scopes.labels(found.random)}. So the outputs say nothing about the edit. Pass feeds "
-        "that switch the noise off, or replace those nodes in both models."
+        f"The model is random: two runs of the reference differ, because of {causes}. So the "
+        "outputs say nothing about the edit. Pass feeds that switch the noise off, or replace "
+        "those nodes in both models."
     )
 
 

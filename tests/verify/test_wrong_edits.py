@@ -100,6 +100,13 @@ WRONG = {
         weights={"positions": POSITIONS},
         changed={"positions": altered(POSITIONS, slice(400, None), 0)},
     ),
+    "late positions zeroed, with the sequence first": case(
+        "error",
+        """(float[S,N,8] x) => (float[S,N,8] y) <int64[1] zero = {0}> {
+            length = Shape<end = 1>(x) p = Slice(positions, zero, length, zero) y = Add(x, p) }""",
+        weights={"positions": floats(5000, 1, 8)},
+        changed={"positions": altered(floats(5000, 1, 8), slice(4000, None), 0)},
+    ),
     "positions cut short": case(
         "error", PLACED, weights={"positions": POSITIONS}, changed={"positions": POSITIONS[:256]}
     ),
