@@ -8,6 +8,7 @@ import pytest
 
 import graphedit as ge
 from graphedit import limits
+from graphedit.core.ir import order
 from tests.core.soundness import assert_at_rest, assert_sound
 from tests.interrupting import interrupted, points
 from tests.support import CALL_IN_IF, CHAIN, LOOP, NESTED, data, faults, floats, model
@@ -263,6 +264,27 @@ def test_a_transaction_that_catches_the_interrupt_goes_on_without_that_edit():
         assert_at_rest(g)
         assert_sound(g)
         assert state(g) in expected, point
+
+
+@pytest.mark.parametrize("next_use", [data, lambda g: g.node("n_y").rename("n_y").graph.undo()])
+@pytest.mark.parametrize("how", ["undo", "rollback"])
+def test_work_that_lacks_memory_is_finished_at_the_next_use(how, next_use, monkeypatch):
+    def starved(*_):
+        raise MemoryError
+
+    g = started("chain")
+    before = state(g)
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        with g.transaction():
+            g.find(["Relu", "Neg"]).remove()
+            patch.setattr(order, "link", starved)
+            if how == "rollback":
+                raise KeyError
+        g.undo()
+    next_use(g)
+    assert_at_rest(g)
+    assert_sound(g)
+    assert state(g) == before
 
 
 def test_a_transaction_can_be_entered_by_other_means_than_with():
