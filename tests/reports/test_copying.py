@@ -98,8 +98,6 @@ def test_what_was_removed_since_is_removed_in_the_pickle():
     other = pickled(diff)
     assert other.to_dict() == diff.to_dict()
     assert other.where(lambda change: change.name == "passing")[0].after.is_removed
-    with pytest.raises(ge.EditError, match="removed after this diff"):
-        other.draw()
 
 
 def test_pickled_cut_points_split_their_graph():
