@@ -57,6 +57,11 @@ class Shield:
                 bodies = reading.attribute_bodies(node, wire.text(attribute.name))
                 for body, inner in zip(bodies, bodies_in(attribute), strict=False):
                     self._cover(body, inner)
+            if _is_plain_transpose(node) and _is_plain_transpose(node.inputs[0].producer):
+                # onnxsim fails on such a pair behind a node with several outputs.
+                shape = node.inputs[0].proved_shape or ()
+                if len(shape) > 1:
+                    own.attribute.append(helper.make_attribute("perm", range(len(shape))[::-1]))
             if node in self._nodes or _misleads(node):
                 self._disguise(own)
                 for tensor in scopes.present(node.outputs):
@@ -131,6 +136,12 @@ def _misleads(node: Node) -> bool:
         node.domain and not constants.entry_of(node).is_built_in and defs.has(node.op_type)
     )
     return not node.subgraphs and bool(is_namesake or node.is_random)
+
+
+def _is_plain_transpose(node: Node | None) -> bool:
+    if node is None or not scopes.is_op(node, "Transpose"):
+        return False
+    return len(scopes.present(node.inputs)) == 1 and not node.attrs
 
 
 def _restate(info: ValueInfoProto, tensor: Tensor) -> None:

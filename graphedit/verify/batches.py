@@ -69,7 +69,8 @@ class BatchRuns:
 
     def _parts(self, feeds: Feeds) -> list[Feeds]:
         """Feeds may have any number of samples. They are dealt into batches."""
-        rows = {n: np.asarray(feeds[n]) for n in self.batched if n in feeds and np.ndim(feeds[n])}
+        given = Sampler.of(self.reference, feeds, None).given
+        rows = {n: np.asarray(given[n]) for n in self.batched if n in given and np.ndim(given[n])}
         counts = {len(array) for array in rows.values()}
         if self.size is None or len(counts) != 1:
             return [feeds]

@@ -225,7 +225,14 @@ def test_feeds_serve_where_samples_do_not_run(feeds):
 
 
 @pytest.mark.parametrize(
-    ("feeds", "match"), [({"z": 1}, "'z'"), ({"x": floats(1, 5)}, "x"), (3, "dict"), ([1], "dict")]
+    ("feeds", "match"),
+    [
+        ({"z": 1}, "'z'"),
+        ({"x": floats(1, 5)}, "x"),
+        ({"x": [[1], [1, 2]]}, "'x'"),
+        (3, "dict"),
+        ([1], "dict"),
+    ],
 )
 @pytest.mark.parametrize("old", [1, "B"])
 def test_bad_feeds_are_refused(feeds, match, old):

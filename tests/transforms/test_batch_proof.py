@@ -216,3 +216,12 @@ def test_masks_that_are_all_ones_do_not_hide_a_swap():
         y = Slice(attention_mask, back, start, first, back) }"""
     with refused(g := ge.load(model(text, **WEIGHTS)), "'n_y'"):
         g.set_batch("N")
+
+
+def test_a_classifier_that_gives_one_label_is_cleared_by_its_scores():
+    text = """(float[1,2] x) => (int64[1] label, float[1,2] scores) {
+        label, scores = ai.onnx.ml.LinearClassifier<coefficients = [1.0, 2.0, 3.0, 4.0],
+            intercepts = [999.0, 0.0], classlabels_ints = [0, 1]>(x) }"""
+    proto, x = model(text, imports='"ai.onnx.ml": 2'), floats(3, 2)
+    _, scores = run(ge.load(proto).set_batch("N"), {"x": x})
+    np.testing.assert_allclose(scores[2:], run(proto, {"x": x[2:]})[1], 1e-6)

@@ -231,3 +231,12 @@ def test_a_function_is_not_taken_for_the_operator_of_its_name(name):
         <domain: "my", opset_import: ["": 17]> {name} (p) => (q) {{ q = Add(p, p) }}"""
     proto = model(text, imports='"my": 1')
     assert_same(ge.load(proto).simplify(), proto)
+
+
+@pytest.mark.parametrize("source", ["x", "left"])
+def test_two_transposes_without_an_order_cancel(source):
+    text = f"""(float[2,4] x, float[1] k) => (float[?,4] y) {{ left, right = Split(x)
+        a = Transpose({source}) b = Transpose(a) c = Add(b, right) y = Mul(c, k) }}"""
+    g = graph(text).simplify()
+    assert not g.find("Transpose")
+    assert_same(g, model(text))

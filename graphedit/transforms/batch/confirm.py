@@ -88,7 +88,13 @@ def _test(proof: Proof, runs: BatchRuns) -> list[Node]:
     for output in outputs:
         if found[output] is Finding.MIXED:
             raise refusal(_first_to_differ(proof, runs, output, random), _DEPENDS)
-    return [claim.node for claim in proof.claims if not holds(claim)]
+    # A classifier may give every sample the same label, and its scores still tell.
+    seen = {claim.node for claim in proof.claims if holds(claim)}
+    return [
+        node
+        for tensor, node, _ in proof.claims
+        if tensor in random or found[tensor] is Finding.RAGGED or node not in seen
+    ]
 
 
 def _tells_size(proof: Proof, tensor: Tensor) -> bool:
