@@ -167,6 +167,8 @@ class SizeAims:
                 a is None or (a != b and not isinstance(a, int))
                 for a, b in zip(data, result, strict=False)
             )
+        if scopes.is_op(node, "Where", "Cast"):  # They pass their numbers on.
+            return False
         counts = any(scopes.is_op(tensor._producer, "CumSum") for tensor in read)
         follows_sizes = counts or not self.delta.flow_of(node).sources(read)
         return follows_sizes and constants.entry_of(node).has(Trait.PIECEWISE)

@@ -47,7 +47,8 @@ def has_weights(node: Node) -> bool:
 def _numbers_in(tensor: Tensor) -> list[int | float]:
     held = constants.held(source(tensor))
     if held is None:
-        return [n for n in inference.proved(tensor).values or () if isinstance(n, int | float)]
+        values = inference.proved(tensor).values or ()
+        return list(values) if all(isinstance(n, int | float) for n in values) else []
     if arrays.element_count(held.dims) > _MOST_NUMBERS:
         return []
     array = arrays.to_array(held).reshape(-1)

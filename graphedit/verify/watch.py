@@ -31,14 +31,17 @@ def rough_excess(actual: Any, expected: Any) -> float | None:
     if not are_floats or actual.shape != expected.shape:
         return None
     with np.errstate(all="ignore"):
-        gap, size = (float(np.abs(a).max(initial=0)) for a in (actual - expected, expected))
-    allowed = default_rtol(expected.dtype) * min(1.0, size)
-    return gap / allowed if allowed and np.isfinite(gap) else None
+        sizes, gaps = np.abs(expected).reshape(-1), np.abs(actual - expected).reshape(-1)
+        sizes += min(1.0, float(sizes.max(initial=0)))
+        excess = float(np.divide(gaps, sizes, out=gaps).max(initial=0)) / default_rtol(
+            expected.dtype
+        )
+    return excess if np.isfinite(excess) else None
 
 
-def gap_between(actual: Any, expected: Any) -> Deviation:
+def gap_between(actual: Any, expected: Any, roughly_up_to: float = ROUNDING) -> Deviation:
     """At the default tolerance."""
-    if (excess := rough_excess(actual, expected)) is not None and excess <= ROUNDING:
+    if (excess := rough_excess(actual, expected)) is not None and excess <= roughly_up_to:
         return Deviation(excess=excess)
     return deviation(actual, expected, Tolerance(skips_undefined=True))
 
@@ -89,7 +92,7 @@ class Watch:
         def value(tensor: Tensor, results: Results) -> Any:
             return results[tensor._name] if tensor._name in results else constants.value(tensor)
 
-        return {(a, b): gap_between(value(b, got), value(a, wanted)) for a, b in self.excess}
+        return {(a, b): gap_between(value(b, got), value(a, wanted), APART) for a, b in self.excess}
 
     def note(self, trial: Trial, gaps: dict[Both, Deviation]) -> None:
         for both, gap in gaps.items():
