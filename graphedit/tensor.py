@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -13,7 +14,7 @@ from graphedit.core.ir.scopes import live_tensor
 from graphedit.core.ir.state import TensorState
 from graphedit.display import views
 from graphedit.display.card import Shown
-from graphedit.edits import tensors
+from graphedit.edits import comparisons, indexing, tensors, truth
 from graphedit.edits.arithmetic import Arithmetic
 from graphedit.edits.builder import Builder
 from graphedit.edits.chaining import Chainable
@@ -34,11 +35,14 @@ Operand: TypeAlias = "TensorLike | arrays.Array | np.generic | float | Sequence[
 class Tensor(TensorState, Chainable, Arithmetic, Shown):
     """A value in a graph. The handle follows the value, not the name.
 
-    `+ - * / @`, `**` and unary `-` add nodes.
+    `+ - * / @`, `**`, unary `-`, `< <= > >=` and indexing add nodes that do what NumPy does.
+    `==` tells whether two handles are the same tensor.
 
     >>> x = ge.example().tensor("x")
     >>> (2 * x + 1).producer.op_type
     'Add'
+    >>> x[:, -1, ::2].shape, (x >= 0).dtype
+    (('batch', 8), dtype('bool'))
     """
 
     __slots__ = ()
@@ -85,6 +89,11 @@ class Tensor(TensorState, Chainable, Arithmetic, Shown):
         return declarations.shown_as_proved(live_tensor(self)).shape
 
     @property
+    def ndim(self) -> int | None:
+        """How many axes it has. `None` if that is unknown."""
+        return None if (shape := self.shape) is None else len(shape)
+
+    @property
     def is_static(self) -> bool:
         """Whether every size is a known number."""
         return facts.integers(self.shape) is not None
@@ -119,6 +128,11 @@ class Tensor(TensorState, Chainable, Arithmetic, Shown):
         """Whether a graph, body or function returns it."""
         return bool(live_tensor(self)._exports)
 
+    T = property(indexing.transposed)
+    astype = indexing.astype
+    __getitem__ = indexing.indexed
+    __setitem__ = indexing.refuse_assignment
+
     rename = tensors.rename
     replace_with = tensors.replace_with
     insert = tensors.insert
@@ -135,3 +149,25 @@ class Tensor(TensorState, Chainable, Arithmetic, Shown):
 
     def _build(self, op_type: str, *inputs: Any) -> Any:
         return Builder(self.graph)(op_type, *inputs)
+
+    def _compare(self, op_type: str, other: Any) -> Any:
+        caller, position = sys._getframe(2), self._graph._doc.journal.position
+        if truth.only_wants_an_order(caller):
+            return NotImplemented
+        result = comparisons.compare(op_type, self, other)
+        result.__class__ = _Comparison
+        truth.note(result, caller, position)
+        return result
+
+    def __dir__(self) -> list[str]:
+        # Debuggers and completers read every attribute that is listed, and `T` adds a node.
+        return [name for name in super().__dir__() if name != "T"]
+
+
+class _Comparison(Tensor):
+    """A class of its own, so that testing any other tensor calls no Python code."""
+
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        return truth.of_comparison(self, sys._getframe(1))

@@ -9,8 +9,13 @@ class Arithmetic:
     __slots__ = ()
     # Has NumPy leave `array * tensor` to the tensor.
     __array_ufunc__ = None
+    # Without this, Python would iterate by indexing with 0, 1, 2 and so on.
+    __iter__ = None
 
     def _build(self, op_type: str, *inputs: Any) -> Self:
+        raise NotImplementedError
+
+    def _compare(self, op_type: str, other: Any) -> Self:
         raise NotImplementedError
 
     def __add__(self, other: Any) -> Self:
@@ -48,3 +53,15 @@ class Arithmetic:
 
     def __neg__(self) -> Self:
         return self._build("Neg", self)
+
+    def __lt__(self, other: Any) -> Self:
+        return self._compare("Less", other)
+
+    def __le__(self, other: Any) -> Self:
+        return self._compare("LessOrEqual", other)
+
+    def __gt__(self, other: Any) -> Self:
+        return self._compare("Greater", other)
+
+    def __ge__(self, other: Any) -> Self:
+        return self._compare("GreaterOrEqual", other)

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from graphedit.core.ir import scopes
+from graphedit.edits import truth
 from graphedit.edits.arithmetic import Arithmetic
+from graphedit.edits.comparisons import MIRRORED
 from graphedit.errors import EditError
 from graphedit.ops import schemas
 from graphedit.ops.registry import NEWEST_OPSET, Trait, lookup
+from graphedit.rewrite.indexed import indexed
+from graphedit.storage import arrays
 
 # What each capture, call and output of a pattern stands for so far.
 Bound = dict[object, Any]
@@ -20,11 +25,49 @@ Bound = dict[object, Any]
 MOST_PERMUTED = 6
 
 
+class _NoRankError(EditError, AttributeError):
+    """An `AttributeError` too, for NumPy, which asks anything for its `ndim`."""
+
+
 class Term(Arithmetic):
     """Stands for a tensor. `a | b` matches what either does."""
 
+    _is_comparison = False
+
     def _build(self, op_type: str, *inputs: Any) -> Any:
         return Recorder()(op_type, *inputs)
+
+    def _compare(self, op_type: str, other: Any) -> Any:
+        either = self._build(op_type, self, other) | self._build(MIRRORED[op_type], other, self)
+        either._is_comparison = True
+        return either
+
+    def __bool__(self) -> bool:
+        if self._is_comparison and not truth.is_ours(sys._getframe(1)):
+            raise truth.NoTruthError(
+                "In a pattern, a comparison stands for a node, and is neither true nor false. "
+                "Join two with op.And(), or test values in the replacement with require()."
+            )
+        return True
+
+    def __getitem__(self, key: object) -> Any:
+        return indexed(Recorder(), self, key, lambda item: isinstance(item, Term))
+
+    @property
+    def T(self) -> Any:
+        return self._build("Transpose", self)
+
+    def astype(self, dtype: Any) -> Any:
+        return Recorder().Cast(
+            self, to=dtype if isinstance(dtype, Term) else arrays.elem_type(dtype)
+        )
+
+    @property
+    def ndim(self) -> int:
+        raise _NoRankError(
+            "A pattern stands for tensors of any rank, so it has no ndim. Count axes from the end, "
+            "or test the rank in the replacement, as in require(x.ndim == 3)."
+        )
 
     def __or__(self, other: Any) -> Either:
         return Either((self, other))

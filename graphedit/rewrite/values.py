@@ -9,6 +9,7 @@ import numpy as np
 
 from graphedit.core.ir import constants, scopes
 from graphedit.ops import Kind, Trait
+from graphedit.rewrite.indexed import Scalar
 from graphedit.storage import arrays
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ def is_literal(wanted: Any, tensor: Tensor, reader: Node, slot: int) -> bool:
     held = constants.held(tensor)
     # Going by the shape first spares reading a large weight.
     if held is None or constants.is_overridable(tensor) or math.prod(held.dims) != np.size(wanted):
+        return False
+    if isinstance(wanted, Scalar) and held.dims:
         return False
     schema = constants.schema_of(reader)
     name = schema.inputs[slot] if schema and slot < len(schema.inputs) else ""

@@ -12,7 +12,7 @@ from graphedit.ops import facts
 from graphedit.ops.facts import Fact
 from graphedit.storage import wire
 from graphedit.symbolic import Expr, Size
-from graphedit.symbolic.functions import with_plain_broadcasts
+from graphedit.symbolic.functions import as_extreme, minimum, with_plain_broadcasts
 
 if TYPE_CHECKING:
     from graphedit.tensor import Tensor
@@ -39,7 +39,7 @@ def plainly(tensor: Tensor, fact: Fact) -> Fact:
         return facts.fill_gaps(facts.from_type(tensor._input.declaration.proto.type), fact)
     is_proved = tensor._types is not None and fact is tensor._types.proved
     compound = [size for size in fact.dims or () if isinstance(size, Expr) and not size.is_leaf]
-    if not compound or (is_proved and not any(size.has_broadcast for size in compound)):
+    if not compound or (is_proved and not any(map(_has_plainer_form, compound))):
         return fact
 
     def plain(size: Size | None) -> Size | None:
@@ -48,11 +48,25 @@ def plainly(tensor: Tensor, fact: Fact) -> Fact:
         # A name that only a declaration has would mean nothing inside an expression.
         if any(leaf.name not in assumptions.input_symbols(doc) for leaf in size.leaves):
             return None
-        if not size.has_broadcast:
+        if not _has_plainer_form(size):
             return size
-        return with_plain_broadcasts(size, inference.lower_bounds(doc).is_at_least)
+        is_positive = inference.lower_bounds(doc).is_at_least
+        if _is_at_most_one(size) and is_positive(size):
+            return 1
+        return with_plain_broadcasts(size, is_positive)
 
     return facts.map_dims(fact, plain)
+
+
+def _has_plainer_form(size: Expr) -> bool:
+    """Whether it may be spelt more simply, given that no output is empty."""
+    return size.has_broadcast or _is_at_most_one(size)
+
+
+def _is_at_most_one(size: Expr) -> bool:
+    """As the length of `x[-1:]` is."""
+    extreme = as_extreme(size)
+    return extreme is not None and extreme[0] is minimum and 1 in extreme[1]
 
 
 def _in_words_of(tensor: Tensor, declaration: Declaration) -> Fact:

@@ -98,6 +98,14 @@ class Journal:
         records = self.steps[self.count - 1].records
         self._travel(self.count - 1, self._committed - len(records), records[:])
 
+    def retract(self, position: int) -> None:
+        """Take back the last edit, which began at this position, and leave nothing to redo."""
+        if self.records:
+            self.roll_back(position - self._committed)
+        else:
+            self.undo()
+            del self.steps[self.count :]
+
     def redo(self) -> None:
         records = self.steps[self.count].records
         inverses = [(setter, subject, new, old) for setter, subject, old, new in reversed(records)]
