@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import fnmatch
-import re
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
@@ -18,7 +16,7 @@ from graphedit.core.ir.state import ScopeState
 from graphedit.core.mutate import header, resizing
 from graphedit.display import drawing, views
 from graphedit.display.card import Shown
-from graphedit.edits import files, graphs, transactions
+from graphedit.edits import files, graphs, navigation, transactions
 from graphedit.edits.builder import Builder
 from graphedit.edits.chaining import Chainable
 from graphedit.edits.selection import Handles, Selection
@@ -163,26 +161,8 @@ class Graph(ScopeState, Chainable, Shown):
         """The tensor of this name, in constant time. Bodies are searched if this scope has none."""
         return scopes.find(self, self._names.tensors, name, "tensor")
 
-    def find(
-        self,
-        op_type: str | Iterable[str] | None = None,
-        *,
-        name: str | None = None,
-        where: Callable[[Node], object] | None = None,
-    ) -> Selection:
-        """The nodes, bodies included, of these operators, with a name like this glob, and so on.
-
-        >>> ge.example().find(["Relu", "Softmax"], name="*_0").names
-        ['Softmax_0', 'Relu_0']
-        """
-        found = order.walk(self)
-        if op_type is not None:
-            wanted = {op_type} if isinstance(op_type, str) else set(op_type)
-            found = [node for node in found if node._op_type in wanted]
-        if name is not None:
-            fits = re.compile(fnmatch.translate(name)).match
-            found = [node for node in found if node._name == name or fits(node._name)]
-        return Selection(found if where is None else filter(where, found), self)
+    find = navigation.find
+    between = navigation.between
 
     constant = graphs.constant
     add_input = graphs.add_input

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from onnx import NodeProto
 
 from graphedit.core.check import dump
-from graphedit.core.ir import attributes, constants, scopes
+from graphedit.core.ir import attributes, constants, paths, scopes
 from graphedit.core.ir.scopes import live_node
 from graphedit.core.ir.state import NodeState
 from graphedit.core.mutate import build
@@ -110,14 +110,30 @@ class Node(NodeState, Chainable, Shown):
     @property
     def producers(self) -> Selection:
         """The nodes that make what it and its bodies read."""
-        found = (tensor._producer for tensor in scopes.reads(live_node(self)))
-        return Selection(dict.fromkeys(filter(None, found)), self._graph)
+        return Selection(dict.fromkeys(paths.producers(live_node(self))), self._graph)
 
     @property
     def consumers(self) -> Selection:
         """The nodes of its scope that read its outputs, themselves or in a body."""
-        found = {n for t in scopes.present(live_node(self)._outputs) for n in scopes.dependents(t)}
-        return Selection(sorted(found, key=scopes.position), self._graph)
+        return Selection(scopes.in_order(set(paths.consumers(live_node(self)))), self._graph)
+
+    @property
+    def ancestors(self) -> Selection:
+        """Its producers, their producers and so on, in the graph's order.
+
+        >>> ge.example().node("MatMul_4").ancestors.names
+        ['MatMul_0', 'MatMul_1', 'Transpose_0']
+        """
+        return Selection(paths.beyond(live_node(self), paths.producers), self._graph)
+
+    @property
+    def descendants(self) -> Selection:
+        """Its consumers, their consumers and so on, in the graph's order.
+
+        >>> ge.example().node("Relu_0").descendants.names
+        ['MatMul_7', 'Add_2']
+        """
+        return Selection(paths.beyond(live_node(self), paths.consumers), self._graph)
 
     @property
     def subgraphs(self) -> Mapping[str, Graph]:

@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Self, SupportsIndex, TypeVar, overload
 
-from graphedit.core.ir import scopes
+from graphedit.core.ir import constants, paths, scopes
 from graphedit.core.ir.load import collector_paused
+from graphedit.core.ir.regions import Region
+from graphedit.core.ir.state import NodeState
 from graphedit.core.mutate.editing import drop_orphans, group
 from graphedit.display import drawing, views
 from graphedit.display.card import Shown
 from graphedit.edits.nodes import bypass
-from graphedit.errors import NotFoundError, listing
+from graphedit.errors import EditError, NotFoundError, listing
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
     from graphedit.node import Node
+    from graphedit.tensor import Tensor
 
 T = TypeVar("T")
 
@@ -68,6 +71,8 @@ class Selection(Handles["Node"]):
     """Nodes, as they were when selected. An edit applies to all of them, or to none.
 
     Each edit takes the arguments of the `Node` method of its name, and returns the results.
+    `a | b`, `a & b` and `a - b` are set operations, whose results are in the graph's order. `b`
+    may also be one node, or a list of them.
 
     >>> weighted = ge.example().find("MatMul", where=lambda n: n.inputs[1].is_constant)
     >>> weighted.to_conv().names
@@ -92,6 +97,65 @@ class Selection(Handles["Node"]):
 
     def _like(self, items: Iterable[Node]) -> Self:
         return type(self)(items, self._graph)
+
+    def _combined(self, other: Node | Iterable[Node], keeps: Callable[[bool, bool], bool]) -> Self:
+        given = list(other) if isinstance(other, Iterable) else [other]
+        for node in given:
+            if not isinstance(node, NodeState):
+                raise EditError(
+                    f"A selection combines with nodes, and {other!r:.80} is not that. Get some "
+                    "with find(), node() or a tensor's producer."
+                )
+            if node._graph._doc is not self._graph._doc:
+                raise EditError(
+                    f"{scopes.label(node)} belongs to another graph. Look it up in this one."
+                )
+        ours, theirs = set(self), set(given)
+        kept = (node for node in (*self, *given) if keeps(node in ours, node in theirs))
+        return self._like(paths.in_graph_order(kept))
+
+    def __or__(self, other: Node | Iterable[Node]) -> Self:
+        return self._combined(other, lambda ours, theirs: ours or theirs)
+
+    def __and__(self, other: Node | Iterable[Node]) -> Self:
+        return self._combined(other, lambda ours, theirs: ours and theirs)
+
+    def __sub__(self, other: Node | Iterable[Node]) -> Self:
+        return self._combined(other, lambda ours, theirs: ours and not theirs)
+
+    __ror__, __rand__ = __or__, __and__
+
+    @property
+    def inputs(self) -> Handles[Tensor]:
+        """What these nodes and their bodies read from elsewhere, less the constants.
+
+        >>> ge.example().between("Mul_0", "MatMul_5").inputs.names
+        ['MatMul_4_output', 'MatMul_2_output']
+        """
+        return Handles(Region(self).inputs())
+
+    @property
+    def outputs(self) -> Handles[Tensor]:
+        """What these nodes compute that another node reads, or that their graph returns.
+
+        >>> ge.example().between("Mul_0", "MatMul_5").outputs.names
+        ['MatMul_5_output']
+        """
+        return Handles(Region(self).outputs())
+
+    def extract(self) -> Graph:
+        """These nodes as a new graph, with the constants that they read.
+
+        It takes `inputs` and gives `outputs`, and also the results that nothing uses here.
+
+        >>> ge.example().between("Mul_0", "MatMul_5").extract().nodes.names
+        ['Mul_0', 'Softmax_0', 'MatMul_5']
+        """
+        region = Region(self)
+        scope = region.require_one_piece("extract")
+        # An input that is not named keeps its default.
+        fed = [t for t in region.inputs() if t._graph is not scope or constants.held(t) is None]
+        return scope.extract(fed, region.results())
 
     def _apply(self, verb: str, /, *args: Any, **kwargs: Any) -> Selection:
         with group(self._graph, f"{verb} {len(self)} nodes"):

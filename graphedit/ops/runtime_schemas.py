@@ -47,8 +47,11 @@ def import_onnxruntime() -> ModuleType:
 @cache
 def schemas() -> dict[str, Any]:
     """By name, each with the fields of onnx's `OpSchema`."""
-    everything = import_onnxruntime().capi._pybind_state.get_all_operator_schema()
-    return {raw.name: _like_onnx(raw) for raw in everything if raw.domain == DOMAIN}
+    return {raw.name: _like_onnx(raw) for raw in of_all_domains() if raw.domain == DOMAIN}
+
+
+def of_all_domains() -> list[Any]:
+    return list(import_onnxruntime().capi._pybind_state.get_all_operator_schema())
 
 
 def _like_onnx(raw: Any) -> SimpleNamespace:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from onnx import TensorProto
 
 from graphedit.core.check import dump
 from graphedit.core.infer import declarations
-from graphedit.core.ir import constants, reading, scopes
+from graphedit.core.ir import constants, paths, reading, scopes
 from graphedit.core.ir.load import load_like
 from graphedit.core.mutate import build, declaring, primitives
 from graphedit.core.mutate.editing import edit
@@ -33,7 +33,8 @@ def extract(
     """A new graph that computes `outputs` from `inputs`. Both may be any tensors of one scope.
 
     They default to the scope's own outputs, and to those of its inputs that are needed. The new
-    graph keeps the metadata, and the local functions that it calls.
+    graph keeps the metadata, and the local functions that it calls. If `inputs` are not enough,
+    the error names the tensors to add: those that enter the region from the side.
 
     >>> ge.example().extract("Add_1_output", "MatMul_7_output").nodes.names
     ['Relu_0', 'MatMul_7']
@@ -105,15 +106,47 @@ def extract_part(
             model_parts.release_unused_annotations(part)
             part.cleanup().remove_unused_functions()
             others = [port for port in others if _is_needed(port.tensor)]
-            lacking = [t.name for t, _ in others if not reading.is_initializer(t)]
+            lacking = [t for t, _ in others if not reading.is_initializer(t)]
             if starts is not None and lacking:
+                edge = [tensor.name for tensor in _edge(part, inputs, lacking)]
                 raise EditError(
-                    f"The outputs also need {listing(lacking)}, which the inputs do not give. Add "
-                    "that to inputs=, or a tensor that is computed from it."
+                    f"The outputs also need {listing(edge, len(edge))}, which the inputs do not "
+                    f"give. Add {'those' if len(edge) > 1 else 'that'} to inputs=."
                 )
             primitives.set_ports(part, inputs=(*ports, *others))
             part.cleanup()
         return dump.copy(part)
+
+
+def _edge(part: Graph, given: Iterable[Tensor], lacking: Iterable[Tensor]) -> list[Tensor]:
+    """Where what follows from the `lacking` inputs meets what follows from the `given` ones."""
+    inside, unknown = _downstream(part, given), _downstream(part, lacking)
+    edge: dict[Tensor, None] = {}
+    seen: set[Tensor] = set()
+
+    def trace(pending: list[Tensor], is_edge: Callable[[Tensor], bool]) -> None:
+        while pending:
+            tensor = pending.pop()
+            if tensor in unknown and tensor not in seen:
+                seen.add(tensor)
+                if tensor.producer is None or is_edge(tensor):
+                    edge[tensor] = None
+                else:
+                    pending += reversed(scopes.reads(tensor.producer))
+
+    # A tensor without a type could not be an input, so the edge lies before it.
+    trace(
+        [tensor for tensor in reversed(part.outputs) if tensor in inside],
+        lambda tensor: tensor not in inside and declarations.shown(tensor).is_typed,
+    )
+    trace(list(reversed(part.outputs)), lambda _: False)  # Those that no given input leads to.
+    return list(edge)
+
+
+def _downstream(part: Graph, tensors: Iterable[Tensor]) -> set[Tensor]:
+    found = set(tensors)
+    nodes = paths.reached((n for t in found for n in scopes.dependents(t)), paths.consumers)
+    return found.union(tensor for node in nodes for tensor in scopes.present(node.outputs))
 
 
 def _is_needed(tensor: Tensor) -> bool:
