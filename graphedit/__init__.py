@@ -35,7 +35,7 @@ from graphedit.reports.stats import Stats
 from graphedit.rewrite.match import Match
 from graphedit.rewrite.rules import Rule, require, rule
 from graphedit.tensor import Tensor
-from graphedit.transforms.split import Pipeline
+from graphedit.transforms.pipeline import Pipeline
 
 # onnxruntime's official builds send telemetry unless this is set before they are imported. Nothing
 # above imports it, so this comes before every route to it: ours, onnxsim's and a child process's.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +12,7 @@ from graphedit import graph as graphs
 from graphedit.cli import options, output
 from graphedit.cli.options import Json, Model, Output, UsageError
 from graphedit.graph import Graph, load
+from graphedit.transforms.merge import merged_in_turn
 
 
 def _tensors(graph: Graph, typed: list[str]) -> list[str]:
@@ -51,6 +53,10 @@ def split(
     out: Annotated[
         Path | None, Option("--output", "-o", metavar="FOLDER", help="Where to save the stages.")
     ] = None,
+    passthrough: Annotated[
+        bool,
+        Option(help="Without it, a stage takes only what it reads and gives only what it makes."),
+    ] = True,
     as_json: Json = False,
 ) -> None:
     """Cut a model into stages. With no cut, list good places for one.
@@ -65,7 +71,7 @@ def split(
         return
     for path in out.expanduser().glob("stage_*.onnx"):
         options.spare(path, model)
-    stages = graph.split(*(_tensors(graph, [cut]) for cut in cuts))
+    stages = graph.split(*(_tensors(graph, [cut]) for cut in cuts), passthrough=passthrough)
     paths = stages.save(out)
     if as_json:
         output.show_json(stages.to_dict() | {"paths": list(map(str, paths))})
@@ -94,7 +100,9 @@ def merge(
     links = dict(options.assignment(link, "logits=x") for link in connect or ())
     if len(links) < len(connect or ()):
         raise UsageError("An output is connected twice. Each can feed one input.")
-    whole = load(models[0])
-    for model in models[1:]:
-        whole = graphs.merge(whole, model, links if links or parallel else None)
+    loaded = [load(model) for model in models]
+    if links or parallel:
+        whole = reduce(lambda first, second: graphs.merge(first, second, links), loaded)
+    else:
+        whole = merged_in_turn(loaded)
     output.saved(whole.save(out), out, interface=True)

@@ -48,8 +48,15 @@ def sample_inputs(graph: Graph, seed: int = 0, dims: Dims | None = None) -> dict
     >>> ge.example().sample_inputs(dims={"batch": 4, "length": 9})["x"].shape
     (4, 9, 16)
     """
+    return completed(graph, None, dims, seed)
+
+
+def completed(
+    graph: Graph, feeds: Feeds | None, dims: Dims | None = None, seed: int = 0
+) -> dict[str, Any]:
+    """The feeds in their inputs' types, with samples for those that are left out."""
     require_main(graph)
-    sampler = Sampler.of(graph, None, dims)
+    sampler = Sampler.of(graph, feeds, dims)
     plans = list(islice(sampler.plans(), 2))
     if len(plans) > 1:
         with suppress(RunError), session(graph) as runner:

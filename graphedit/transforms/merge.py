@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -29,8 +29,13 @@ if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
 
-def merged(first: Graph, second: Graph, connect: Mapping[Any, Any] | None) -> Graph:
-    """Both graphs are private copies, and are used up."""
+def merged(
+    first: Graph,
+    second: Graph,
+    connect: Mapping[Any, Any] | None,
+    keep: Container[str] = (),
+) -> Graph:
+    """Both graphs are private copies, and are used up. Connected outputs go, but for `keep`."""
     with edit(first, "merge"), edit(second, "merge"):
         _agree_on_versions(first, second)
         links = _links(first, second, connect)
@@ -44,7 +49,8 @@ def merged(first: Graph, second: Graph, connect: Mapping[Any, Any] | None) -> Gr
         _add_functions(first, model)
         known = {theirs.name: ours for theirs, ours in links.items()}
         known |= _equal_constants(first, second)
-        kept = (port for port in reading.output_ports(first) if port.tensor not in connected)
+        gone = {tensor for tensor in connected if tensor.name not in keep}
+        kept = (port for port in reading.output_ports(first) if port.tensor not in gone)
         primitives.set_ports(first, outputs=tuple(kept))
         # The second model's inputs and outputs have more right to their names than inner tensors.
         names = reading.input_names(second) + second.outputs.names
@@ -61,6 +67,15 @@ def merged(first: Graph, second: Graph, connect: Mapping[Any, Any] | None) -> Gr
     external = any(reading.loaded_skeleton(graph).external for graph in (first, second))
     skeleton = reading.loaded_skeleton(first).with_model(result)
     return load_like(first, replace(skeleton, external=external, path=None))
+
+
+def merged_in_turn(graphs: Sequence[Graph], keep: Collection[str] = ()) -> Graph:
+    """Each takes by name what any earlier one gives. They are used up, as in `merged`."""
+    whole = graphs[0]
+    for index, graph in enumerate(graphs[1:], 1):
+        wanted = {*keep, *(name for later in graphs[index + 1 :] for name in later.inputs.names)}
+        whole = merged(whole, graph, None, wanted.difference(graph.outputs.names))
+    return whole
 
 
 def _warn(message: str, depth: int = 0) -> None:

@@ -1,98 +1,26 @@
-"""A model as stages that run in turn."""
+"""Cutting a model into stages."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable
-from functools import reduce
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from graphedit.core.check import dump
-from graphedit.core.ir import constants, order, reading, scopes, weight_counts
+from graphedit.core.ir import constants, order, reading, scopes
 from graphedit.core.mutate import build
-from graphedit.display.card import Card, Listing, Table, brief, byte_count, count
 from graphedit.edits.files import require_model
-from graphedit.errors import EditError, SaveError, listing
-from graphedit.runtime.sampling import Feeds, require_inputs
-from graphedit.transforms import passthrough
+from graphedit.errors import EditError, listing
+from graphedit.ops import Trait
 from graphedit.transforms.extract import boundary_types, extract_part
-from graphedit.transforms.merge import merged
-from graphedit.verify.pairing import ManyFeeds
+from graphedit.transforms.passthrough import safe_stages
+from graphedit.transforms.pipeline import Pipeline, Whole
 
 if TYPE_CHECKING:
-    from graphedit.graph import Graph, ModelLike
+    from graphedit.graph import Graph
     from graphedit.node import Node
     from graphedit.reports.cuts import CutPoint
     from graphedit.tensor import Tensor, TensorLike
-
-
-class Pipeline(Listing["Graph"]):
-    """Stages, each of which takes the outputs of the one before. Each is a `Graph` of its own.
-
-    >>> stages = ge.example().split("LayerNormalization_0_output")
-    >>> [len(stage.nodes) for stage in stages]
-    [11, 5]
-    >>> stages.verify(ge.example()).merge().outputs.names
-    ['y']
-    """
-
-    def run(self, feeds: Feeds | None = None) -> dict[str, Any]:
-        """Run the stages in turn, and give the last one's outputs. Feeds left out are sampled."""
-        require_inputs(feeds or {}, self)
-        values, results = dict(feeds or {}), {}
-        for stage in self:
-            results = stage.run({n: values[n] for n in reading.input_names(stage) if n in values})
-            values |= results
-        return results
-
-    def merge(self) -> Graph:
-        """Join the stages into one new graph."""
-        whole = reduce(lambda first, second: merged(first, second, None), map(dump.copy, self))
-        return passthrough.without_copies(whole)
-
-    def verify(self, reference: ModelLike, feeds: ManyFeeds = None, **options: Any) -> Pipeline:
-        """Return the pipeline if it computes what `reference` does. See `Graph.verify`."""
-        with self.merge() as whole:
-            whole.verify(reference, feeds, **options)
-        return self
-
-    def save(self, folder: str | os.PathLike[str], **options: Any) -> list[Path]:
-        """Write `stage_0.onnx` and so on, making the folder if need be, and give their paths."""
-        home = Path(folder).expanduser()
-        try:
-            home.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise SaveError(f"Cannot make the folder {str(home)!r}: {error.strerror}.") from error
-        digits = len(str(len(self) - 1))
-        paths = [home / f"stage_{index:0{digits}}.onnx" for index in range(len(self))]
-        for stage, path in zip(self, paths, strict=True):
-            stage.save(path, **options)
-        return paths
-
-    def to_dict(self) -> dict[str, Any]:
-        """Each stage's size and interface, as plain data."""
-        return {"stages": [_summary(stage) for stage in self]}
-
-    def _card(self) -> Card:
-        rows = [
-            (
-                index,
-                f"{s['nodes']:,}",
-                byte_count(s["weights"]),
-                brief(s["inputs"], 3),
-                brief(s["outputs"], 3),
-            )
-            for index, s in enumerate(map(_summary, self))
-        ]
-        table = Table([">#", ">nodes", ">weights", "inputs", "outputs"], rows)
-        return Card("Pipeline", count(len(self), "stage"), tables=[table])
-
-
-def _summary(stage: Graph) -> dict[str, Any]:
-    size = {"nodes": len(stage.find()), "weights": weight_counts.bytes_in(stage)}
-    return {**size, "inputs": stage.inputs.names, "outputs": stage.outputs.names}
 
 
 def static_tensors(graph: Graph) -> set[Tensor]:
@@ -104,11 +32,18 @@ def static_tensors(graph: Graph) -> set[Tensor]:
     return static
 
 
-def split(graph: Graph, *cuts: TensorLike | CutPoint | Iterable[TensorLike]) -> Pipeline:
+def split(
+    graph: Graph, *cuts: TensorLike | CutPoint | Iterable[TensorLike], passthrough: bool = True
+) -> Pipeline:
     """Cut the model into `len(cuts) + 1` stages. A cut is a tensor, or a list of them.
 
-    A stage has what its cut depends on and no earlier stage has. Every other tensor that crosses
-    the cut is passed along too. A stage holds only the weights that it uses.
+    A stage has what its cut depends on and no earlier stage has, and only the weights that it uses.
+    Every other tensor that crosses a cut is passed along too. With `passthrough=False`, a stage
+    takes only what it reads, from the feeds or any earlier stage, and gives only what it makes.
+
+    >>> stages = ge.example().split("Softmax_0_output", passthrough=False)
+    >>> stages[0].outputs.names, stages[1].inputs.names
+    (['Softmax_0_output'], ['Softmax_0_output', 'x'])
     """
     static = static_tensors(require_model(graph, "split()"))
     named = [build.as_tensors(graph, getattr(cut, "tensor", cut)) for cut in cuts]
@@ -119,31 +54,133 @@ def split(graph: Graph, *cuts: TensorLike | CutPoint | Iterable[TensorLike]) -> 
                 "computes from its inputs. See cut_points()."
             )
     named.sort(key=lambda cut: max(scopes.position(t.producer) for t in cut if t.producer))
-    outputs = list(graph.outputs)
+    plan = _Plan(graph, named, static)
+    return _chained(plan) if passthrough else _direct(plan)
 
-    stage_of: dict[Tensor, int] = dict.fromkeys(graph.inputs, 0)
-    last_needed: dict[Tensor, int] = dict.fromkeys(outputs, len(named))
-    placed: set[Node] = set()
-    for index, cut in enumerate([*named, outputs]):
-        producers = (t.producer for t in scopes.ancestors(cut) if t not in static)
-        nodes = sorted(
-            {n for n in producers if n is not None and n not in placed}, key=scopes.position
-        )
-        if not nodes and named:
-            raise EditError(
-                f"No node is left for the stage that ends at {listing(t.name for t in cut)}. "
-                "Choose cuts further apart, and before the outputs."
-            )
-        placed.update(nodes)
-        for node in nodes:
-            stage_of.update(dict.fromkeys(scopes.present(node.outputs), index))
-            last_needed.update((t, max(index, last_needed.get(t, 0))) for t in scopes.reads(node))
 
+class _Plan:
+    """Which stage each node is in. Those that need no input are in none."""
+
+    def __init__(self, graph: Graph, cuts: list[list[Tensor]], static: set[Tensor]) -> None:
+        self.graph, self.cuts, self.static, self.last = graph, cuts, static, len(cuts)
+        self.stage: dict[Node, int] = {}
+        for index, cut in enumerate([*cuts, graph.outputs]):
+            nodes = [node for node in self.makers(cut) if node not in self.stage]
+            if not nodes and cuts:
+                raise EditError(
+                    f"No node is left for the stage that ends at {listing(t.name for t in cut)}. "
+                    "Choose cuts further apart, and before the outputs."
+                )
+            self.stage.update(dict.fromkeys(nodes, index))
+
+    def makers(self, tensors: Iterable[Tensor]) -> list[Node]:
+        """The nodes that it takes to compute these, in order."""
+        found = {t.producer for t in scopes.ancestors(tensors) if t not in self.static}
+        return sorted(filter(None, found), key=scopes.position)
+
+    def reads(self, node: Node) -> list[Tensor]:
+        return [tensor for tensor in scopes.reads(node) if tensor not in self.static]
+
+    def first_reader(self, tensor: Tensor) -> int:
+        readers = scopes.dependents(tensor)
+        return min((self.stage.get(node, self.last) for node in readers), default=self.last)
+
+    def finish_outputs_early(self) -> None:
+        """Make each output as soon as it can be, so that a cache stays with its layer."""
+        ready = {t: index + 1 for index, cut in enumerate(self.cuts) for t in cut}
+        ready |= {tensor: self.first_reader(tensor) for tensor in self.graph.inputs}
+        for node, stage in self.stage.items():
+            if stage == self.last:
+                stage = max((ready.get(tensor, stage) for tensor in self.reads(node)), default=0)
+            for tensor in scopes.present(node.outputs):
+                ready.setdefault(tensor, stage)
+        moved: dict[Node, int] = {}
+        for index in reversed(range(self.last)):
+            nodes = self.makers(t for t in self.graph.outputs if ready.get(t) == index)
+            moved |= {node: index for node in nodes if self.stage[node] == self.last}
+        if len(moved) < list(self.stage.values()).count(self.last):
+            self.stage |= moved
+
+    def measure_early(self) -> None:
+        """Take a shape where the tensor is anyway, so that no stage is fed it for its sizes."""
+        nodes = sorted(self.stage, key=scopes.position)
+        measuring, left = _only_for_shapes(nodes), Counter(self.stage.values())
+        homes: dict[Tensor, set[int]] = {}
+        for node in (node for node in nodes if node not in measuring):
+            for tensor in (*self.reads(node), *scopes.present(node.outputs)):
+                homes.setdefault(tensor, set()).add(self.stage[node])
+        for index, cut in enumerate(self.cuts):
+            for tensor in cut:
+                homes.setdefault(tensor, set()).add(index + 1)
+        for node in (node for node in nodes if node in measuring):
+            own = self.stage[node]
+            places = [homes.get(tensor, set()) for tensor in self.reads(node)]
+            shared = set(range(own + 1)).intersection(*places)
+            if shared and own not in shared and left[own] > 1:
+                self.stage[node] = max(shared)
+                left[own] -= 1
+            for tensor in scopes.present(node.outputs):
+                homes.setdefault(tensor, set()).add(self.stage[node])
+
+
+def _only_for_shapes(nodes: Sequence[Node]) -> set[Node]:
+    """Shape and Size, and the nodes that nothing but these needs."""
+    found: set[Node] = set()
+    live = set(nodes)
+    for node in reversed(nodes):
+        outputs = scopes.present(node.outputs)
+        readers = live.intersection(reader for t in outputs for reader in scopes.dependents(t))
+        is_private = readers <= found and not any(tensor.is_output for tensor in outputs)
+        if constants.entry_of(node).has(Trait.READS_SHAPE) or (readers and is_private):
+            found.add(node)
+    return found
+
+
+def _chained(plan: _Plan) -> Pipeline:
+    """Stages that each take exactly what the one before gives."""
+    graph = plan.graph
+    made_in: dict[Tensor, int] = dict.fromkeys(graph.inputs, 0)
+    last_needed: dict[Tensor, int] = dict.fromkeys(graph.outputs, plan.last)
+    for node, index in plan.stage.items():
+        made_in.update(dict.fromkeys(scopes.present(node.outputs), index))
+        last_needed.update((t, max(index, last_needed.get(t, 0))) for t in scopes.reads(node))
     borders = [list(graph.inputs)]
-    for index, cut in enumerate(named):
-        crossing = [t for t, made in stage_of.items() if made <= index < last_needed.get(t, 0)]
+    for index, cut in enumerate(plan.cuts):
+        crossing = [t for t, made in made_in.items() if made <= index < last_needed.get(t, 0)]
         borders.append(list(dict.fromkeys([*cut, *crossing])))
-    borders.append(outputs)
+    borders.append(list(graph.outputs))
     types = boundary_types(tensor for border in borders for tensor in border)
     stages = [extract_part(graph, starts, ends, types) for starts, ends in pairwise(borders)]
-    return Pipeline(passthrough.safe_stages(stages, [[t.name for t in b] for b in borders]))
+    return Pipeline(safe_stages(stages, [[t.name for t in border] for border in borders]))
+
+
+def _direct(plan: _Plan) -> Pipeline:
+    """Stages that take what they read, and give what they make."""
+    plan.finish_outputs_early()
+    plan.measure_early()
+    graph, stages = plan.graph, range(plan.last + 1)
+    made: list[dict[Tensor, None]] = [{} for _ in stages]
+    read: list[set[Tensor]] = [set() for _ in stages]
+    for node in sorted(plan.stage, key=scopes.position):
+        made[plan.stage[node]].update(dict.fromkeys(scopes.present(node.outputs)))
+        read[plan.stage[node]].update(plan.reads(node))
+    made[-1].update(dict.fromkeys(tensor for tensor in graph.outputs if tensor in plan.static))
+    cuts = [tensor for cut in plan.cuts for tensor in cut]
+    taken = [read[index].difference(made[index]) for index in stages]
+    wanted = set(graph.outputs).union(cuts, *taken)
+    # The cuts lead, and the model's own inputs and outputs keep their order.
+    listed = [*cuts, *graph.inputs, *graph.outputs, *(t for own in made for t in own)]
+    ports = [tensor for tensor in dict.fromkeys(listed) if tensor in wanted]
+    types = boundary_types(ports)
+    parts = []
+    for index in stages:
+        ends = [t for t in ports if t in made[index]]
+        parts.append(extract_part(graph, [t for t in ports if t in taken[index]], ends, types))
+    unread = set(graph.inputs).difference(*taken)
+    inputs = {
+        tensor.name: declaration.proto if tensor in unread else None
+        for tensor, declaration in reading.input_ports(graph)
+        if not reading.is_removed(tensor) and tensor.is_input
+    }
+    inner = frozenset(tensor.name for tensor in ports if not tensor.is_output)
+    return Pipeline._of(parts, Whole(inputs, tuple(graph.outputs.names), inner))

@@ -308,13 +308,15 @@ def extract(trial):
 
 def split(trial):
     """The stages are run in turn, and then joined again."""
-    stages = trial.graph.split(trial.pick(_inner_tensors(trial)))
+    passthrough, names = trial.rng.random() < 0.5, trial.graph.outputs.names
+    stages = trial.graph.split(trial.pick(_inner_tensors(trial)), passthrough=passthrough)
     runners = [trial.original.runner_of(stage.to_model(), is_part=True) for stage in stages]
     for run in trial.runs:
         values = run.feeds
         for stage, compute in zip(stages, runners, strict=True):
             outputs = compute(_feeds_for(stage, values))
             values = values | outputs
+        outputs = outputs if passthrough else {name: values[name] for name in names}
         trial.original.require_close(outputs, run.expected, "from the stages")
     trial.graph = stages.merge()
     trial.runs = [run._replace(feeds=_feeds_for(trial.graph, run.feeds)) for run in trial.runs]

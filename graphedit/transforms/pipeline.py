@@ -1,0 +1,178 @@
+"""Stages that run in turn, and together stand for one model."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, overload
+
+from onnx import ValueInfoProto
+
+from graphedit.core.check import dump
+from graphedit.core.ir import reading, weight_counts
+from graphedit.core.ir.state import Declaration, Port
+from graphedit.core.mutate import primitives
+from graphedit.core.mutate.editing import edit
+from graphedit.display.card import Card, Listing, Table, brief, byte_count, count
+from graphedit.edits import interface
+from graphedit.errors import SaveError
+from graphedit.runtime.run import completed
+from graphedit.runtime.sampling import Feeds, require_inputs
+from graphedit.transforms import passthrough
+from graphedit.transforms.merge import merged_in_turn
+from graphedit.verify.pairing import ManyFeeds
+
+if TYPE_CHECKING:
+    from graphedit.graph import Graph, ModelLike
+
+
+@dataclass(frozen=True)
+class Whole:
+    """The model that was split, as far as stages that pass nothing through do not show it."""
+
+    # Each input, with its declaration if it has no default and no stage takes it.
+    inputs: Mapping[str, ValueInfoProto | None]
+    outputs: tuple[str, ...]
+    # What only goes from one stage to another.
+    inner: frozenset[str]
+
+
+class Pipeline(Listing["Graph"]):
+    """Stages, each a `Graph` of its own, which take by name what earlier ones give.
+
+    >>> stages = ge.example().split("LayerNormalization_0_output")
+    >>> [len(stage.nodes) for stage in stages]
+    [11, 5]
+    >>> stages.verify(ge.example()).merge().outputs.names
+    ['y']
+    """
+
+    # None where each stage takes all that the one before gives.
+    _whole: Whole | None = None
+
+    @classmethod
+    def _of(cls, stages: list[Graph], whole: Whole) -> Self:
+        pipeline = cls(stages)
+        pipeline._whole = whole
+        return pipeline
+
+    @overload
+    def __getitem__(self, index: int) -> Graph: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Graph | Self:
+        if not isinstance(index, slice):
+            return self._items[index]
+        stages = self._items[index]
+        if self._whole is None or stages == self._items:
+            return super().__getitem__(index)
+        # What the other stages take is an output of these.
+        taken = {name for stage in self if stage not in stages for name in stage.inputs.names}
+        inputs = dict.fromkeys(self._whole.inputs)
+        return self._of(stages, Whole(inputs, self._whole.outputs, self._whole.inner - taken))
+
+    def _outputs(self, whole: Whole) -> list[str]:
+        """The model's, and then any that were added to a stage since."""
+        given = [name for stage in self for name in stage.outputs.names]
+        there = {*given, *(name for name, unread in whole.inputs.items() if unread)}
+        there.update(name for name in self._inputs() if name in whole.inputs)
+        added = [name for name in given if name not in whole.inner]
+        return list(dict.fromkeys([*(name for name in whole.outputs if name in there), *added]))
+
+    def _inputs(self) -> list[str]:
+        """What the stages need, and none of them gives."""
+        given = {name for stage in self for name in stage.outputs.names}
+        taken = dict.fromkeys(name for stage in self for name in stage.inputs.names)
+        return [name for name in taken if name not in given]
+
+    def run(self, feeds: Feeds | None = None) -> dict[str, Any]:
+        """Run the stages in turn, and give the model's outputs. Feeds left out are sampled."""
+        if self._whole is None:
+            require_inputs(feeds or {}, self)
+            values = self._run_in_turn(feeds or {})
+            return {name: values[name] for stage in self[-1:] for name in stage.outputs.names}
+        names = self._outputs(self._whole)
+        is_complete = isinstance(feeds, Mapping) and feeds.keys() == set(self._inputs())
+        if feeds is None or not is_complete or not self._whole.inputs.keys().isdisjoint(names):
+            # Only the whole model shows which feeds it takes, and which samples suit all stages.
+            with self.merge() as whole:
+                feeds = completed(whole, feeds)
+        values = self._run_in_turn(feeds)
+        return {name: values[name] for name in names}
+
+    def _run_in_turn(self, feeds: Feeds) -> dict[str, Any]:
+        values = dict(feeds)
+        for stage in self:
+            values |= stage.run({n: values[n] for n in reading.input_names(stage) if n in values})
+        return values
+
+    def merge(self) -> Graph:
+        """Join the stages into one new graph, with the model's inputs and outputs."""
+        stages = [dump.copy(stage) for stage in self]
+        if self._whole is None:
+            return passthrough.without_copies(merged_in_turn(stages))
+        joined = merged_in_turn(stages, self._outputs(self._whole))
+        with edit(joined, "merge"):
+            _restore_inputs(joined, self._whole.inputs)
+            joined.set_outputs(self._outputs(self._whole))
+        return dump.copy(joined)
+
+    def verify(self, reference: ModelLike, feeds: ManyFeeds = None, **options: Any) -> Pipeline:
+        """Return the pipeline if it computes what `reference` does. See `Graph.verify`."""
+        with self.merge() as whole:
+            whole.verify(reference, feeds, **options)
+        return self
+
+    def save(self, folder: str | os.PathLike[str], **options: Any) -> list[Path]:
+        """Write `stage_0.onnx` and so on, making the folder if need be, and give their paths."""
+        home = Path(folder).expanduser()
+        try:
+            home.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise SaveError(f"Cannot make the folder {str(home)!r}: {error.strerror}.") from error
+        digits = len(str(len(self) - 1))
+        paths = [home / f"stage_{index:0{digits}}.onnx" for index in range(len(self))]
+        for stage, path in zip(self, paths, strict=True):
+            stage.save(path, **options)
+        return paths
+
+    def to_dict(self) -> dict[str, Any]:
+        """Each stage's size and interface as plain data, and without passthrough the `outputs`."""
+        outputs = {} if self._whole is None else {"outputs": self._outputs(self._whole)}
+        return {"stages": [_summary(stage) for stage in self], **outputs}
+
+    def _card(self) -> Card:
+        rows = [
+            (
+                index,
+                f"{s['nodes']:,}",
+                byte_count(s["weights"]),
+                brief(s["inputs"], 3),
+                brief(s["outputs"], 3),
+            )
+            for index, s in enumerate(map(_summary, self))
+        ]
+        table = Table([">#", ">nodes", ">weights", "inputs", "outputs"], rows)
+        card = Card("Pipeline", count(len(self), "stage"), tables=[table])
+        if self._whole is not None:
+            card.subtitle += ", which pass nothing through"
+            card.facts = [("outputs", brief(self._outputs(self._whole)))]
+        return card
+
+
+def _summary(stage: Graph) -> dict[str, Any]:
+    size = {"nodes": len(stage.find()), "weights": weight_counts.bytes_in(stage)}
+    return {**size, "inputs": stage.inputs.names, "outputs": stage.outputs.names}
+
+
+def _restore_inputs(joined: Graph, inputs: Mapping[str, ValueInfoProto | None]) -> None:
+    """Put the model's own inputs first and in order, with those that no stage takes."""
+    ports = {port.tensor.name: port for port in reading.input_ports(joined)}
+    for name, declared in inputs.items():
+        if declared is not None and name not in ports:
+            interface.free_names(joined, [name])
+            ports[name] = Port(primitives.add_tensor(joined, name), Declaration(declared, None))
+    own = [ports.pop(name) for name in inputs if name in ports]
+    primitives.set_ports(joined, inputs=(*own, *ports.values()))
