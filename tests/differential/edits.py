@@ -306,6 +306,40 @@ def extract(trial):
     ]
 
 
+def random_region(graph, rng):
+    """Some nodes of one scope, with the paths between them and some of their Constant nodes."""
+    scope = rng.choice(graph.find()).graph
+    start = rng.randrange(len(scope.nodes))
+    near = scope.nodes[start : start + rng.choice([2, 6, 30])]
+    ends = rng.sample(near, min(len(near), rng.randint(1, 4)))
+    region = scope.between(ends, ends)
+    held = [p for node in region for p in node.producers if p.op_type == "Constant"]
+    return region | [node for node in held if node.graph is scope and rng.random() < 0.6]
+
+
+def to_function(trial):
+    """A few regions in turn, so that one may hold another's call, or lie in its function."""
+    for name in "ABC"[: trial.rng.randint(1, 3)]:
+        region = random_region(trial.pick([s for s in trial.scopes if s.nodes]), trial.rng)
+        if any(node.op_type != "Constant" for node in region):
+            region.to_function(name)
+    if trial.rng.random() < 0.2:
+        trial.graph.apply(ge.passes.inline_functions)
+    trial.checks_sizes = True
+
+
+def share_function(trial):
+    """Many small regions under one name. Each must be refused, or be what the first one is."""
+    op_type = trial.pick(trial.graph.find(where=lambda n: n.op_type != "Constant")).op_type
+    is_single = trial.rng.random() < 0.6
+    for node in [node for scope in trial.scopes for node in scope.find(op_type)]:
+        with suppress(ge.EditError):
+            last = node if is_single else node.consumers[:1]
+            node.graph.between(node, last).to_function("Shared")
+    if sum(len(scope.find(where=lambda n: n.op_type == "Shared")) for scope in trial.scopes) < 2:
+        raise NothingToEditError
+
+
 def split(trial):
     """The stages are run in turn, and then joined again."""
     passthrough, names = trial.rng.random() < 0.5, trial.graph.outputs.names
@@ -351,6 +385,7 @@ EDITS = {name: partial(one_pass, name) for name in ge.passes.__all__} | {
     for edit in (
         *(all_passes, infer_shapes, lower_opset, raise_opset, newest_opset_and_back, fix_shape),
         *(fix_dims, set_batch, simplify, to_conv, to_einsum, inline, wrap_transpose, extract),
-        *(split, merge, save_and_load, check, slices, relayout, assume),
+        *(split, merge, save_and_load, check, slices, relayout, assume, to_function),
+        share_function,
     )
 }

@@ -44,11 +44,13 @@ FLOORS = {
     "relayout": (200, 5),
     "save_and_load": (20, 18),
     "set_batch": (30, 10),
+    "share_function": (100, 14),
     "simplify": (20, 13),
     "slices": (30, 15),
     "split": (30, 20),
     "to_conv": (150, 17),
     "to_einsum": (150, 12),
+    "to_function": (80, 65),
     "wrap_transpose": (30, 22),
 }
 original_of = cache(trials.original_of)

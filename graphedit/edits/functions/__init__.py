@@ -1,0 +1,1 @@
+"""Making a local function of some nodes."""
