@@ -33,6 +33,7 @@ from graphedit.reports.diff import Diff
 from graphedit.reports.history import History, Step
 from graphedit.reports.stats import Stats
 from graphedit.rewrite.match import Match
+from graphedit.rewrite.pattern import constant
 from graphedit.rewrite.rules import Rule, require, rule
 from graphedit.tensor import Tensor
 from graphedit.transforms.pipeline import Pipeline
@@ -71,6 +72,7 @@ __all__ = [
     "Tensor",
     "VerificationError",
     "VerificationWarning",
+    "constant",
     "define",
     "example",
     "load",

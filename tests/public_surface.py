@@ -22,6 +22,7 @@ FIRST = [
     "Builder",
     "rule",
     "require",
+    "constant",
     "Rule",
     "Match",
     "passes",
@@ -63,6 +64,8 @@ def entries():
                     f"{name}.{inner}{signature(function, is_method=False)}",
                     inspect.getdoc(function),
                 )
+        elif not inspect.isclass(item):
+            yield 2, f"ge.{name}", inspect.getdoc(item)
         else:
             fields = dataclasses.fields(item) if dataclasses.is_dataclass(item) else ()
             shown = ", ".join(field.name for field in fields if not field.name.startswith("_"))

@@ -10,6 +10,7 @@ import pytest
 EXEMPT = {
     "reports/history.py",
     "rewrite/matcher.py",
+    "rewrite/retyping.py",
     "rewrite/screen.py",
     "rewrite/worklist.py",
 }

@@ -7,7 +7,7 @@ import keyword
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -90,6 +90,8 @@ class Builder:
             raise AttributeError(op_type)
         schema = schemas.lookup(op_type, self._opset())
         if schema is None:
+            if schemas.runtime_only(op_type, "", self._opset()):
+                return partial(self, op_type)
             raise _UnknownOperatorError(schemas.why_unknown(op_type, self._opset(), ""))
         return MethodType(_operator(schema), self)
 

@@ -71,12 +71,12 @@ class Replacement(Site):
     ['Relu_0/Abs', 'Relu_0/Add', 'Relu_0']
     """
 
-    __slots__ = ("_last_serial", "_mark", "_old_types")
+    __slots__ = ("_mark", "_old_types", "last_serial")
 
     def __init__(self, node: Node) -> None:
         Site.__init__(self, node)
         doc = self._doc
-        self._last_serial, self._mark = doc.serials, len(doc.journal.records)
+        self.last_serial, self._mark = doc.serials, len(doc.journal.records)
         self._old_types: dict[Tensor, _Type] = {}
 
     @property
@@ -138,7 +138,7 @@ class Replacement(Site):
 
     def _fresh_maker(self, results: Tensors) -> Node | None:
         first = results[0] if results else None
-        return first._producer if first is not None and first._serial > self._last_serial else None
+        return first._producer if first is not None and first._serial > self.last_serial else None
 
     def _substitute(self, olds: Tensors, results: Tensors, fresh: set[Node]) -> dict[Tensor, str]:
         """Gives the results that did not yield, each with the name of what it stands for."""
@@ -151,7 +151,7 @@ class Replacement(Site):
             new = yielded.get(new, new)
             # A fresh node that reads the old tensor means the old value, and goes on reading it.
             is_read = not fresh.isdisjoint(old._uses)
-            if new._serial > self._last_serial and not is_read and _hand_over(old, new):
+            if new._serial > self.last_serial and not is_read and _hand_over(old, new):
                 new = yielded[new] = old
             else:
                 old_names.setdefault(new, old._name)

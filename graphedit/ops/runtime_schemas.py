@@ -12,6 +12,12 @@ from onnx import AttributeProto, defs
 from graphedit.errors import RunError
 
 DOMAIN = "com.microsoft"
+# What it adds to ONNX's own domain. They are listed, so that a mistyped name does not import it.
+IN_DEFAULT_DOMAIN = frozenset(
+    "Affine Crop DisentangledAttention_TRT DynamicSlice EfficientNMS_TRT GRUUnit GivenTensorFill "
+    "ImageScaler MemcpyFromHost MemcpyToHost MultilevelCropAndResize_TRT ParametricSoftplus "
+    "PyramidROIAlign_TRT Scale ScaledTanh SimplifiedLayerNormalization".split()
+)
 # These take attributes of any name. Their schemas say so, but not where Python can read it.
 TAKE_ANY_ATTRIBUTE = (
     "BiasDropout",
@@ -52,6 +58,16 @@ def schemas() -> dict[str, Any]:
 
 def of_all_domains() -> list[Any]:
     return list(import_onnxruntime().capi._pybind_state.get_all_operator_schema())
+
+
+@cache
+def in_default_domain(op_type: str, version: int) -> Any:
+    """The definition of one of `IN_DEFAULT_DOMAIN` at this opset. None once it is retired."""
+    everything = import_onnxruntime().capi._pybind_state.get_all_operator_schema()
+    own = [raw for raw in everything if raw.name == op_type and not raw.domain]
+    own = [raw for raw in own if raw.since_version <= version]
+    raw = max(own, key=lambda raw: raw.since_version, default=None)
+    return None if raw is None or raw.deprecated else _like_onnx(raw)
 
 
 def _like_onnx(raw: Any) -> SimpleNamespace:

@@ -157,7 +157,7 @@ class RuntimeSchema(Schema):
 
     def _fault(self, problem: str) -> str:
         # A bare "opset 1" in the sentence before would read as ONNX's.
-        return f"of {self.raw.domain!r} {problem}"
+        return f"of {self.raw.domain!r} {problem}" if self.raw.domain else problem
 
 
 def _type_name(elem: int) -> str:
@@ -180,6 +180,19 @@ def lookup(op_type: str, version: int | None, domain: str = "") -> Schema | None
     except (defs.SchemaError, TypeError):
         return None
     return None if raw is None or raw.deprecated else _schema(op_type, raw.since_version, domain)
+
+
+def runtime_only(op_type: str, domain: str, version: int | None = 1) -> Schema | None:
+    """For an operator that onnxruntime has in ONNX's own domain, and ONNX never defined."""
+    if domain or op_type not in runtime_schemas.IN_DEFAULT_DOMAIN or ("", op_type) in defined:
+        return None
+    return _runtime_only(op_type, version or 0)
+
+
+@cache
+def _runtime_only(op_type: str, version: int) -> Schema | None:
+    found = runtime_schemas.in_default_domain(op_type, version)
+    return None if found is None else RuntimeSchema(found)
 
 
 @cache
@@ -233,6 +246,11 @@ def why_unknown(op_type: str, version: int | None, domain: str) -> str:
         )
     if versions:
         return f"{op_type} is gone from ONNX by opset {version}. Use its successor."
+    if not domain and op_type in runtime_schemas.IN_DEFAULT_DOMAIN:
+        return (
+            f"ONNX has no operator {op_type!r}, and onnxruntime has none at opset {version}. "
+            "Spell it out with ONNX's operators."
+        )
     homes = [d for d, name in _history() if name == op_type]
     if homes:
         return f"{op_type} is of the domain {homes[0]!r}. Pass domain={homes[0]!r}."
@@ -254,7 +272,7 @@ def nearest(op_type: str, version: int = 10_000, domain: str = "") -> str:
 
 def require(op_type: str, version: int | None, domain: str) -> Schema | None:
     """The schema, or None for an operator of a domain that onnx does not define."""
-    schema = lookup(op_type, version, domain)
+    schema = lookup(op_type, version, domain) or runtime_only(op_type, domain, version)
     if schema is not None or (domain, op_type) in defined:
         return schema
     if domain in OFFICIAL_DOMAINS:
@@ -276,14 +294,13 @@ def _why_runtime_lacks(op_type: str, domain: str) -> str:
     )
 
 
-def require_ever(op_type: str, domain: str, attributes: Iterable[str]) -> None:
-    """Refuse an operator or an attribute that no opset has."""
+def require_ever(op_type: str, domain: str) -> Collection[str]:
+    """The attributes that an operator has had in any opset. One that none has is refused."""
+    if (schema := runtime_only(op_type, domain)) is not None:
+        return schema.attributes
     if (domain, op_type) not in _history():
         raise EditError(why_unknown(op_type, defs.onnx_opset_version(), domain))
-    known = sorted(_ever_attributes(domain, op_type))
-    for name in attributes:
-        if name not in known:
-            raise EditError(f"{op_type} has no attribute {name!r}.{suggestion(name, known)}")
+    return _ever_attributes(domain, op_type)
 
 
 def respell(

@@ -11,12 +11,14 @@ from graphedit.core.mutate.editing import group, part
 from graphedit.edits.transactions import transaction
 from graphedit.errors import EditError, VerificationError
 from graphedit.rewrite.match import Match
+from graphedit.rewrite.retyping import Retypings
 from graphedit.rewrite.rules import Rule
-from graphedit.rewrite.worklist import Worklist
+from graphedit.rewrite.worklist import Worklist, by_op_type
 from graphedit.verify.pairing import ManyFeeds
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
+    from graphedit.tensor import Tensor
 
 
 def _rules(given: Sequence[Rule | Iterable[Rule]]) -> list[Rule]:
@@ -39,29 +41,48 @@ def matches(graph: Graph, *rules: Rule) -> list[Match]:
     ['Add_1_output']
     """
     found: dict[object, Match] = {}
-    chosen = _rules(rules)
+    candidates = by_op_type(_rules(rules))
     for node in order.walk(graph):
-        for rule in chosen:
-            if node.op_type in rule._op_types:
-                match = next((m for m in rule._fits(node) if rule._objection(m) is None), None)
-                if match is not None:  # A symmetric pattern fits once from each of its outputs.
-                    found.setdefault((rule, frozenset(match.outputs)), match)
+        for rule in candidates.get(node.op_type, ()):
+            # A symmetric pattern fits once from each of its outputs.
+            if (match := rule._match_at(node)) is not None:
+                found.setdefault((rule, frozenset(match.outputs)), match)
     return list(found.values())
 
 
-def rewrite(graph: Graph, *rules: Rule) -> Graph:
+def rewrite(graph: Graph, *rules: Rule, once: bool = False) -> Graph:
     """Apply the rules, in bodies too, until none matches. It is all one undo step.
 
     Nodes are tried in order, and at each the rules in the order given. Rules that never settle
-    raise `EditError`.
+    raise `EditError`. `once` rewrites the present matches and not what they make; where those
+    overlap, the earlier rule wins. A rule that changes a dtype or a rank is named in a warning.
+
+    >>> twice = ge.rule(lambda op, x: op.Relu(x))(lambda op, x: op.Relu(op.Relu(x)))
+    >>> len(ge.example().rewrite(twice, once=True).find("Relu"))
+    2
     """
-    chosen = _rules(rules)
+    chosen, retypings = _rules(rules), Retypings()
     with group(graph, ", ".join(rule.name for rule in chosen), always=True), collector_paused():
-        worklist = Worklist(graph, chosen)
-        # The worklist follows what a pattern can see. A `require` can see anything, so look again.
-        while worklist.sweep():
-            pass
+        if once:
+            _rewrite_present(graph, chosen, retypings)
+        else:
+            worklist = Worklist(graph, chosen, retypings)
+            # The worklist follows what a pattern sees. A `require` can see anything, so look again.
+            while worklist.sweep():
+                pass
+        retypings.warn()
     return graph
+
+
+def _rewrite_present(graph: Graph, rules: list[Rule], retypings: Retypings) -> None:
+    done: set[Tensor] = set()
+    for match in sorted(matches(graph, *rules), key=lambda match: rules.index(match._rule)):
+        # A node that stays for another of its outputs is not rewritten twice.
+        if done.isdisjoint(match.outputs):
+            for now in match._rule._renewed(match):
+                if match._rule._rewrite(now, retypings) is None:
+                    done.update(match.outputs)
+                    break
 
 
 def apply(

@@ -86,13 +86,9 @@ def _sliced(op: Any, x: Any, slices: dict[int, slice]) -> Any:
 def _slice(op: Any, x: Any, cuts: dict[int, Cut]) -> Any:
     starts, ends, steps = map(list, zip(*cuts.values(), strict=True))
     all_ends = [ends, [SHORT_END if end == END else end for end in ends]][: 1 + (END in ends)]
-    all_steps = [steps, None][: 1 + (set(steps) == {1})]
+    strides = None if set(steps) == {1} else steps
     return _either(
-        [
-            op.Slice(x, _vector(starts), _vector(end), list(cuts), *[step] * (step is not None))
-            for end in all_ends
-            for step in all_steps
-        ]
+        [op.Slice(x, _vector(starts), _vector(e), list(cuts), strides) for e in all_ends]
     )
 
 

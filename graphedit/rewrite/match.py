@@ -10,20 +10,24 @@ from graphedit.core.ir.state import TensorState
 from graphedit.display import views, words
 from graphedit.display.card import Card, Shown, plain
 from graphedit.edits.selection import Handles, Selection
-from graphedit.rewrite.pattern import Bound, Call, Pattern
+from graphedit.rewrite import values
+from graphedit.rewrite.terms import Bound, Call
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
 
+    from graphedit.graph import Graph
     from graphedit.node import Node
+    from graphedit.rewrite.pattern import Pattern
+    from graphedit.rewrite.rules import Rule
     from graphedit.tensor import Tensor
 
 
 class Match(Shown):
     """Where a rule's pattern fits. `match["x"]` is what the parameter `x` captured."""
 
-    def __init__(self, rule: str, pattern: Pattern, bound: Bound, root: Node) -> None:
-        self._rule, self._root = rule, root
+    def __init__(self, rule: Rule, pattern: Pattern, bound: Bound, root: Node) -> None:
+        self._rule, self._pattern, self._root = rule, pattern, root
         self._tensors: list[Tensor] = list(map(bound.__getitem__, pattern.outputs))
         self._nodes: list[Node] = []
         self._captures: dict[str, Any] = {}
@@ -33,6 +37,10 @@ class Match(Shown):
         for capture in pattern.captures:
             if capture in bound:
                 self._captures[capture.name] = bound[capture]
+        if pattern.variadic:
+            self._captures[pattern.variadic.name] = bound.get(pattern.variadic, ())
+        if pattern.others:
+            self._captures[pattern.others.name] = dict(bound.get(pattern.others, ()))
 
     @property
     def root(self) -> Node:
@@ -55,15 +63,49 @@ class Match(Shown):
         return MappingProxyType(self._captures)
 
     def __getitem__(self, name: str) -> Any:
-        return self._captures[name]
+        is_skipped = name not in self._captures and name in self._pattern.names
+        return None if is_skipped else self._captures[name]
+
+    def apply(self) -> Graph:
+        """Rewrite this one place, as one undo step, and return the graph that it is in.
+
+        A match that an edit has outdated raises `EditError`.
+
+        >>> g = ge.example()
+        >>> as_max = ge.rule(lambda op, x: op.Relu(x))(lambda op, x: op.Max(x, 0))
+        >>> g.matches(as_max)[0].apply().node("Relu_0").op_type
+        'Max'
+        """
+        return self._rule._apply(self)
+
+    def _has_nodes_of(self, earlier: Match) -> bool:
+        return self._pattern is earlier._pattern and set(self._nodes) == set(earlier._nodes)
+
+    def _has_captures_of(self, earlier: Match) -> bool:
+        return all(_is_still(then, self[name]) for name, then in earlier._captures.items())
 
     def __repr__(self) -> str:
         where = plain(words.node_name(self._root))
-        return f"<Match of {self._rule} at {where!r}: {len(set(self._nodes))} nodes>"
+        return f"<Match of {self._rule.name} at {where!r}: {len(set(self._nodes))} nodes>"
 
     def _card(self) -> Card:
-        captured = [
-            (k, reading.last_name(cast("Tensor", v)) if isinstance(v, TensorState) else repr(v))
-            for k, v in self._captures.items()
-        ]
-        return Card("Match", self._rule, captured, views.nodes_card(self.nodes).tables)
+        captured = [(name, _shown(value)) for name, value in self._captures.items()]
+        return Card("Match", self._rule.name, captured, views.nodes_card(self.nodes).tables)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(map(_shown, value))
+    return (
+        reading.last_name(cast("Tensor", value)) if isinstance(value, TensorState) else repr(value)
+    )
+
+
+def _is_still(then: Any, now: Any) -> bool:
+    """A tensor that another rewrite has removed is taken to live on in what stands for it."""
+    if isinstance(then, dict):
+        return then.keys() == now.keys() and all(_is_still(then[key], now[key]) for key in then)
+    if isinstance(then, tuple):
+        return len(then) == len(now) and all(map(_is_still, then, now))
+    is_gone = isinstance(then, TensorState) and reading.is_removed(cast("Tensor", then))
+    return is_gone or values.agree(then, now)

@@ -10,46 +10,52 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import permutations
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-import numpy as np
-
-from graphedit.core.ir import attributes, constants, order, scopes
+from graphedit.core.ir import constants, order, scopes
 from graphedit.core.ir.state import TensorState
-from graphedit.ops.schemas import Schema
-from graphedit.rewrite import values
-from graphedit.rewrite.pattern import (
-    MOST_PERMUTED,
-    Bound,
-    Call,
-    Capture,
-    Either,
-    Output,
-    Pattern,
-    Term,
-    parts,
-)
+from graphedit.ops import Trait
+from graphedit.rewrite import settings, values, variadic
 from graphedit.rewrite.screen import Screens, admits
+from graphedit.rewrite.terms import MOST_PERMUTED, Bound, Call, Capture, Either, Output, Term, parts
 
 if TYPE_CHECKING:
     from graphedit.node import Node
+    from graphedit.rewrite.pattern import Pattern
     from graphedit.rewrite.reasons import Reasons
     from graphedit.tensor import Tensor
 
     Inputs = Sequence[tuple[int, Tensor | None]]
 
+# How many pairings of a term and a tensor an open-ended search may try at one node.
+MOST_STEPS = 5000
+
 
 class Matcher:
     """With `reasons`, it takes no short cuts, and reports there each attempt that fails."""
 
+    screens_type: ClassVar[type[Screens]] = Screens
+
     def __init__(self, pattern: Pattern, reasons: Reasons | None = None) -> None:
         self.pattern, self.reasons = pattern, reasons
-        self._screens = Screens()
+        self._screens = self.screens_type()
         self._screen = None if reasons else self._screens.of(pattern.outputs[0])
+        self._steps_left = MOST_STEPS
+
+    def op_types(self) -> set[str]:
+        """The operators at which a match can end."""
+        return {op_type for anchor in self.pattern.anchors for op_type in anchor.call.op_types()}
+
+    def may_go_on(self, steps: int = 1) -> bool:
+        self._steps_left -= steps
+        if self._steps_left < 0 and self.reasons:
+            self.reasons.gave_up()
+        return self._steps_left >= 0
 
     def at(self, node: Node) -> Iterable[Bound]:
         if self._screen is not None and not admits(self._screen, node):
             return ()
+        self._steps_left = MOST_STEPS
         terms, indices, outputs = self.pattern.outputs, self.pattern.anchor_indices, node._outputs
         if len(terms) == len(outputs) == 1 and outputs[0] is not None and not indices[0]:
             return self._term(terms[0], outputs[0], {}, None, 0)
@@ -68,7 +74,7 @@ class Matcher:
         taken = [
             bound[term] for term in self.pattern.outputs if term in bound and term is not terms[0]
         ]
-        candidates = _candidates(terms[0], bound)
+        candidates = self._candidates(terms[0], bound)
         if candidates is None:
             candidates = [
                 t for node in order.nodes(root._graph) for t in scopes.present(node._outputs)
@@ -97,9 +103,14 @@ class Matcher:
             if tensor is not None and not constants.is_constant(tensor):
                 return None
             value = None if tensor is None else constants.value(tensor).tolist()
-            return [{**bound, term: value}] if _agrees(bound.get(term, value), value) else None
+            if term not in bound:
+                return [{**bound, term: value}]
+            name = values.input_name(reader, slot) if reader else ""
+            return [bound] if settings.agree(reader, name, bound[term], value) else None
         if term in bound:
             return _again(term, tensor, bound)
+        if term.is_constant and (tensor is None or not constants.is_constant(tensor)):
+            return None
         return [{**bound, term: tensor}] if tensor is not None or term.optional else None
 
     def _either(
@@ -124,9 +135,10 @@ class Matcher:
         if term in bound:
             return _again(term, tensor, bound)
         node, call = None if tensor is None else tensor._producer, term.call
-        if node is None or node._op_type != call.op_type:
+        if node is None:
             return None
-        if node._proto.domain != call.domain and scopes.domain_of(node) != call.domain:
+        is_plainly_it = node._op_type == call.op_type and node._proto.domain == call.domain
+        if not (is_plainly_it and call.family is None) and not _is_of(call, node):
             return None
         if term.index >= len(node._outputs) or node._outputs[term.index] is not tensor:
             return None
@@ -137,10 +149,8 @@ class Matcher:
     def _literal(
         self, term: Any, tensor: Tensor | None, bound: Bound, reader: Node | None, slot: int
     ) -> Iterable[Bound] | None:
-        if term is None or tensor is None or reader is None:
-            fits = term is None and tensor is None
-        else:
-            fits = values.is_literal(term, tensor, reader, slot)
+        fits = term is None and tensor is None
+        fits = fits or (reader is not None and values.is_literal(term, tensor, reader, slot))
         # An explanation measures progress by how much is bound.
         return [{**bound, object(): None} if self.reasons else bound] if fits else None
 
@@ -151,27 +161,27 @@ class Matcher:
             return ()
         terms: Sequence[Any] = call.inputs
         inputs: Sequence[Tensor | None] = node._inputs
-        if call.attrs or len(terms) != len(inputs) or node._proto.attribute:
-            schema = constants.schema_of(node)
-            terms, attrs = call.spelled_for(schema)
-            if len(inputs) > len(terms) and inputs[-1] is not None and not self.reasons:
+        commutes = call.commutes
+        if not call.is_bare or len(terms) != len(inputs) or node._proto.attribute:
+            if (found := settings.bind(call, node, bound, self.reasons)) is None:
                 return ()
-            if (extended := self._attributes(attrs, node, schema, bound)) is None:
-                return ()
-            bound, count = extended, max(len(terms), len(inputs))
-            terms, inputs = _padded(terms, count), _padded(inputs, count)
+            terms, inputs, bound = found
+            if call.family is not None:
+                commutes = constants.entry_of(node).has(Trait.COMMUTATIVE)
+            if call.is_variadic:
+                return variadic.ways(self, call, node, terms, inputs, bound, commutes)
         if len(terms) == 1:
             return self._term(terms[0], inputs[0], bound, node, 0)
         slots = list(enumerate(inputs))
-        if not call.commutes or len(slots) > MOST_PERMUTED:
-            return self._inputs(terms, slots, bound, node)
+        if not commutes or len(slots) > MOST_PERMUTED:
+            return self.in_turn(terms, slots, bound, node)
         return (
             complete
             for arrangement in permutations(slots)
-            for complete in self._inputs(terms, arrangement, bound, node)
+            for complete in self.in_turn(terms, arrangement, bound, node)
         )
 
-    def _inputs(
+    def in_turn(
         self, terms: Sequence[Any], inputs: Inputs, bound: Bound, node: Node
     ) -> Iterable[Bound]:
         if not terms:
@@ -183,42 +193,29 @@ class Matcher:
         return (
             complete
             for extended in ways
-            for complete in self._inputs(terms[1:], inputs[1:], extended, node)
+            for complete in self.in_turn(terms[1:], inputs[1:], extended, node)
         )
 
-    def _attributes(
-        self, wanted: dict[str, Any], node: Node, schema: Schema | None, bound: Bound
-    ) -> Bound | None:
-        own = {attribute.name: attribute for attribute in node._proto.attribute}
-        defaults = schema.defaults if schema else {}
-        for name in {**wanted, **own}:
-            default = attributes.decode(defaults[name]) if name in defaults else None
-            actual = (
-                default
-                if name not in own
-                else node.attrs[name]
-                if node._bodies
-                else attributes.decode(own[name])
-            )
-            term = wanted.get(name, default)
-            if name in own and own[name].ref_attr_name:
-                fits = False
-            elif isinstance(term, Capture):
-                # A tensor capture meets an attribute where this opset has one for that input.
-                value = actual if term.is_attribute else np.asarray(actual) if name in own else None
-                fits = _agrees(bound.get(term, value), value) and (
-                    value is not None or term.is_attribute or term.optional
-                )
-                bound = {**bound, term: value}
-            elif name not in wanted and _is_free(node, name, schema):
-                fits = True
-            else:
-                fits = not isinstance(term, Term) and values.same_setting(node, name, term, actual)
-            if not fits:
-                if self.reasons:
-                    self.reasons.wrong_attribute(bound, node, name, actual, wanted)
-                return None
-        return bound
+    def _candidates(self, term: Any, bound: Bound) -> list[Tensor] | None:
+        """The tensors that a term could be, going by those already bound. None for any."""
+        if not isinstance(term, Term):
+            return None
+        known = bound.get(term)
+        if isinstance(known, TensorState) or (known.__class__ is tuple and any(known)):
+            return scopes.present(known) if isinstance(known, tuple) else [bound[term]]
+        if isinstance(term, Output) and term.call in bound:
+            return scopes.present(bound[term.call]._outputs)
+        found = [self._candidates(part, bound) for part in parts(term)]
+        if not isinstance(term, Output):
+            is_known = found and None not in found
+            return [tensor for some in found for tensor in some or ()] if is_known else None
+        inputs = next((some for some in found if some is not None), None)
+        return None if inputs is None else self._results_of(term.call, inputs)
+
+    def _results_of(self, call: Call, inputs: list[Tensor]) -> list[Tensor]:
+        """What a node that fits `call` and reads one of these could make."""
+        readers = [node for tensor in inputs for node in scopes.readers(tensor)]
+        return [t for node in readers if _is_of(call, node) for t in scopes.present(node._outputs)]
 
 
 # A method gives None where the tensor itself is not what the term asks for.
@@ -235,38 +232,7 @@ def _again(term: Term, tensor: Tensor | None, bound: Bound) -> list[Bound] | Non
     return [bound] if bound[term] is tensor else None
 
 
-def _padded(items: Sequence[Any], count: int) -> list[Any]:
-    return [*items, *[None] * (count - len(items))]
-
-
-def _is_free(node: Node, name: str, schema: Schema | None) -> bool:
-    """Whether a pattern that leaves this attribute out takes any value, as it has no default."""
-    follows_from_weights = name == "kernel_shape" and "Conv" in node._op_type
-    return follows_from_weights or (schema is not None and name in schema.required)
-
-
-def _agrees(first: Any, second: Any) -> bool:
-    if isinstance(first, TensorState) or isinstance(second, TensorState):
-        return first is second
-    return first is second or bool(np.array_equal(first, second))
-
-
-def _candidates(term: Any, bound: Bound) -> list[Tensor] | None:
-    """The tensors that a term could be, going by those already bound. None if it could be any."""
-    if isinstance(term, Term) and isinstance(bound.get(term), TensorState):
-        return [bound[term]]
-    if isinstance(term, Output) and term.call in bound:
-        return scopes.present(bound[term.call]._outputs)
-    found = [_candidates(part, bound) for part in parts(term)]
-    if isinstance(term, Either):
-        return None if None in found else [tensor for some in found for tensor in some or ()]
-    inputs = next((some for some in found if some is not None), None)
-    if inputs is None:
-        return None
-    readers = [node for tensor in inputs for node in scopes.readers(tensor)]
-    return [
-        t
-        for node in readers
-        if node._op_type == term.call.op_type
-        for t in scopes.present(node._outputs)
-    ]
+def _is_of(call: Call, node: Node) -> bool:
+    if call.family is not None:
+        return call.family.has(node)
+    return node._op_type == call.op_type and scopes.domain_of(node) == call.domain

@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from graphedit.core.ir import scopes
+from graphedit.core.ir import reading, scopes
 from graphedit.core.ir.state import NodeState, ScopeState
 from graphedit.core.mutate import build, wiring
-from graphedit.core.mutate.editing import edit, trial, unless_unused
+from graphedit.core.mutate.editing import edit, group, trial
 from graphedit.display import words
 from graphedit.display.card import brief, count
 from graphedit.edits.replace import Replacement
-from graphedit.errors import EditError, listing
+from graphedit.errors import EditError
+from graphedit.rewrite import retyping
+from graphedit.rewrite.arguments import Caller
 from graphedit.rewrite.match import Match
 from graphedit.rewrite.matcher import Matcher
 from graphedit.rewrite.pattern import Pattern
 from graphedit.rewrite.reasons import Reasons
+from graphedit.rewrite.retyping import Retypings
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
     from graphedit.node import Node
-    from graphedit.storage.arrays import Array
     from graphedit.tensor import Tensor
 
 
@@ -46,7 +45,9 @@ def rule(*patterns: Callable[..., Any]) -> Callable[[Callable[..., Any]], Rule]:
     """Make a `Rule` of the decorated replacement. Several patterns are alternatives.
 
     A pattern takes `op`, then names that capture tensors, then keyword-only names that capture
-    attributes. The replacement takes `op`, any of those names, and optionally `match`.
+    attributes. `*xs` captures any number of inputs, and `**attrs` the attributes that are not
+    named. Its `op` also has `one_of`, `elementwise` and `maybe`. The replacement takes `op`, any of
+    those names, and optionally `match`.
 
     >>> @ge.rule(lambda op, x: op.Relu(x))
     ... def relu_as_max(op, x):
@@ -65,22 +66,9 @@ class Rule:
 
     def __init__(self, patterns: list[Pattern], replacement: Callable[..., Any]) -> None:
         functools.update_wrapper(self, replacement, updated=())
-        self._patterns, self._replacement = patterns, replacement
         self._label = str(getattr(replacement, "__name__", "rule"))
+        self._patterns, self._caller = patterns, Caller(replacement, self._label, patterns)
         self._matchers = [Matcher(pattern) for pattern in patterns]
-        parameters = list(inspect.signature(replacement).parameters.values())[1:]
-        known = {"match", *(capture.name for p in patterns for capture in p.captures)}
-        self._takes_all = any(p.kind == p.VAR_KEYWORD for p in parameters)
-        parameters = [p for p in parameters if p.kind != p.VAR_KEYWORD]
-        self._defaults = {p.name: None if p.default is p.empty else p.default for p in parameters}
-        self._tensor_names = {c.name for p in patterns for c in p.captures if not c.is_attribute}
-        for parameter in parameters:
-            if parameter.name not in known and parameter.default is parameter.empty:
-                raise EditError(
-                    f"The replacement {self.name} takes {parameter.name!r}, which no pattern "
-                    f"captures. It can take {listing(sorted(known))}."
-                )
-        self._op_types = {anchor.call.op_type for p in patterns for anchor in p.anchors}
 
     @property
     def name(self) -> str:
@@ -88,7 +76,7 @@ class Rule:
         return self._label
 
     def __repr__(self) -> str:
-        return f"<Rule {self.name}, at {' or '.join(sorted(self._op_types))}>"
+        return f"<Rule {self.name}, at {' or '.join(sorted(self._op_types()))}>"
 
     def __call__(self, graph: Graph) -> Graph:
         if not isinstance(graph, ScopeState):
@@ -115,7 +103,7 @@ class Rule:
         for pattern in self._patterns:
             failures, declined = Reasons(), ""
             for bound in Matcher(pattern, failures).at(scopes.live_node(node)):
-                match = Match(self.name, pattern, bound, node)
+                match = Match(self, pattern, bound, node)
                 objection = self._objection(match)
                 if objection is None:
                     nodes = brief(map(words.node_name, match.nodes), 12)
@@ -129,59 +117,107 @@ class Rule:
         lines = "".join(f"\n  {reason.rstrip('.')}." for reason in reasons)
         return f"{self.name} does not match at {scopes.label(node)}:{lines}"
 
+    def _op_types(self) -> set[str]:
+        return {op_type for matcher in self._matchers for op_type in matcher.op_types()}
+
     def _fits(self, node: Node) -> Iterator[Match]:
         for matcher in self._matchers:
             for bound in matcher.at(node):
-                yield Match(self._label, matcher.pattern, bound, node)
+                yield Match(self, matcher.pattern, bound, node)
+
+    def _match_at(self, node: Node) -> Match | None:
+        """The one that `rewrite` would take."""
+        accepted = (match for match in self._fits(node) if self._objection(match) is None)
+        return next((match for match in accepted if not self._reaches_further(match)), None)
+
+    def _reaches_further(self, match: Match) -> bool:
+        """Whether a last `op.maybe` was skipped, though each reader is such a node and matches."""
+        result = match._tensors[0]
+        if not match._pattern.ends_in_maybe or result.is_output or not result.consumers:
+            return False
+        nodes = set(match._nodes)
+        return all(
+            any(
+                nodes < set(longer._nodes) and self._objection(longer) is None
+                for longer in self._fits(reader)
+                if longer._pattern is match._pattern
+            )
+            for reader in result.consumers
+        )
 
     def _objection(self, match: Match) -> str | None:
         """Try the replacement and take it back."""
         try:
             with trial(match.root.graph):
-                self._replace(match)
+                self._replace(match, None)
         except DeclinedError as declined:
             return str(declined)
         return None
 
-    def _rewrite_at(self, node: Node) -> Match | None:
+    def _rewrite_at(self, node: Node, retypings: Retypings) -> Match | None:
         for matcher in self._matchers:
+            pattern = matcher.pattern
             for bound in matcher.at(node):
-                match = Match(self._label, matcher.pattern, bound, node)
-                try:
-                    with edit(node.graph, self._label):
-                        self._replace(match)
-                except DeclinedError:
+                match = Match(self, pattern, bound, node)
+                if pattern.ends_in_maybe and self._reaches_further(match):
                     continue
-                return match
+                if self._rewrite(match, retypings) is None:
+                    return match
         return None
 
-    def _arguments(self, match: Match) -> dict[str, Any]:
-        arguments = self._defaults.copy()
-        for name, value in match._captures.items():
-            if name not in arguments and not self._takes_all:
-                continue
-            if isinstance(value, np.ndarray) and name in self._tensor_names:
-                value = _as_constant(match.root.graph, value, name)
-            arguments[name] = value
-        if "match" in arguments:
-            arguments["match"] = match
-        return arguments
+    def _rewrite(self, match: Match, retypings: Retypings) -> str | None:
+        """Gives the replacement's objection, if it has one."""
+        try:
+            with edit(match._root.graph, self._label):
+                self._replace(match, retypings)
+        except DeclinedError as declined:
+            return str(declined)
+        return None
 
-    def _replace(self, match: Match) -> None:
+    def _renewed(self, match: Match) -> Iterator[Match]:
+        """The ways in which the same nodes fit now."""
+        if not any(map(reading.is_removed, match._nodes)):
+            yield from (now for now in self._fits(match._root) if now._has_nodes_of(match))
+
+    def _apply(self, match: Match) -> Graph:
+        scope, retypings = reading.last_scope(match._root), Retypings()
+        with group(scope, self._label):
+            now = next((now for now in self._renewed(match) if now._has_captures_of(match)), None)
+            if now is None:
+                gone = next(filter(reading.is_removed, match._nodes), None)
+                cause = f"{scopes.label(gone)} was removed" if gone else "its nodes have changed"
+            elif (objection := self._rewrite(now, retypings)) is not None:
+                cause = f"the replacement now declines ({objection})"
+            else:
+                retypings.warn()
+                return scope
+            raise EditError(
+                f"The match of {self.name} at {scopes.label(match._root)} is stale: {cause}. "
+                "Call matches() again, or rewrite(rule, once=True) to skip those that overlap."
+            )
+
+    def _replace(self, match: Match, retypings: Retypings | None) -> None:
         root, olds = match._root, match._tensors
         if not any(map(scopes.is_used, olds)):
             require(wiring.is_dead(root), "nothing uses the matched output")
         with Replacement(root) as replacement:
-            returned = self._replacement(root.graph.op, **self._arguments(match))
-            results = self._results(returned, olds)
+            results = self._results(self._caller.call(root.graph, match), olds)
             if not replacement.has_edited:
                 require(not all(map(_is_no_change, olds, results)), "it would change nothing")
+            change = None
+            if retypings is not None and self not in retypings:
+                change = retyping.change(olds, results, match._nodes, replacement.last_serial)
             try:
                 replacement.finish_match(olds, results, match._nodes)
             except wiring.CycleError as error:
                 # Outputs that depend on each other cannot all come from one new node.
                 require(len(olds) == 1, str(error))
                 raise
+        if change and retypings is not None:
+            retypings[self] = (
+                f"The rule {self.name} gives another dtype or rank than it replaces: {change}. "
+                "If that is not meant, Cast or Reshape the result, or decline with require()."
+            )
 
     def _results(self, returned: Any, olds: list[Tensor]) -> list[Tensor]:
         several = isinstance(returned, (tuple, list)) and (
@@ -196,12 +232,6 @@ class Rule:
                 f"and gave {returned!r:.80}. To decline a match, use require()."
             )
         return [build.in_place_of(old, item) for old, item in zip(olds, given, strict=True)]
-
-
-def _as_constant(scope: Graph, value: Array, name: str) -> Tensor:
-    """For a tensor that the pattern captured where this opset has an attribute."""
-    value = value.astype(np.float32) if value.dtype == np.float64 else value
-    return unless_unused(build.loose_constant(scope, value, name))
 
 
 def _is_no_change(old: Tensor, new: Tensor) -> bool:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from graphedit.rewrite.pattern import MOST_PERMUTED, Either, Output
+from graphedit.rewrite.terms import MOST_PERMUTED, Either, Output
 
 if TYPE_CHECKING:
     from graphedit.node import Node
@@ -32,6 +32,10 @@ class Screens(dict[Any, Screen | None]):
 
     def _compiled(self, term: Output | Either) -> Screen | None:
         if isinstance(term, Output):
+            if (family := term.call.family) is not None and not family.members:
+                return None
+            if family is not None or term.call.is_variadic:
+                return {op_type: [(False, [])] for op_type in term.call.op_types()}
             inputs = enumerate(map(self.of, term.call.inputs))
             needs = [(slot, screen) for slot, screen in inputs if screen is not None]
             return {term.call.op_type: [(term.call.commutes, needs)]}

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import math
+from itertools import dropwhile
 from typing import TYPE_CHECKING, Any
 
+import ml_dtypes
 import numpy as np
 
 from graphedit.core.ir import constants, scopes
+from graphedit.core.ir.state import TensorState
 from graphedit.ops import Kind, Trait
+from graphedit.rewrite import defaults
 from graphedit.rewrite.indexed import Scalar
 from graphedit.storage import arrays
 
@@ -26,7 +30,11 @@ def same_constant(wanted: Any, actual: arrays.Array) -> bool:
         return bool(np.all(expected.astype(object) == actual.astype(object)))
     exact, stored = expected.astype(np.float64), actual.astype(np.float64)
     with np.errstate(all="ignore"):
-        near = np.abs(stored - exact) < np.abs(np.spacing(actual).astype(np.float64))
+        step = np.abs(np.spacing(actual).astype(np.float64))
+        # Past the largest number, the next step is infinite.
+        last_step = float(ml_dtypes.finfo(actual.dtype).epsneg)
+        step = np.where(np.isfinite(step), step, np.abs(stored) * last_step)
+        near = np.abs(stored - exact) < step
     return bool(np.all(near | (stored == exact)))
 
 
@@ -35,7 +43,7 @@ def same_setting(node: Node, name: str, wanted: Any, actual: Any) -> bool:
         wanted = arrays.elem_type(wanted)
     if wanted is None or actual is None:
         other = wanted if actual is None else actual
-        return other is None or constants.is_implied(node, name, other)
+        return other is None or defaults.is_default(node, name, other)
     stored = np.asarray(actual)
     if stored.dtype == np.float64 and not isinstance(actual, np.ndarray):
         stored = stored.astype(np.float32)  # What a float attribute is stored as.
@@ -55,17 +63,68 @@ def same_setting(node: Node, name: str, wanted: Any, actual: Any) -> bool:
     return sorted(ours) == sorted(theirs) if is_set else ours == theirs
 
 
-def is_literal(wanted: Any, tensor: Tensor, reader: Node, slot: int) -> bool:
-    """Whether this input of `reader` is the constant that the pattern spells."""
-    held = constants.held(tensor)
-    # Going by the shape first spares reading a large weight.
-    if held is None or constants.is_overridable(tensor) or math.prod(held.dims) != np.size(wanted):
+def is_literal(wanted: Any, tensor: Tensor | None, reader: Node, slot: int) -> bool:
+    """Whether this input of `reader` is the constant that the pattern spells. None is omitted."""
+    held = None if tensor is None else constants.held(tensor)
+    if tensor is not None and (held is None or constants.is_overridable(tensor)):
         return False
+    name = input_name(reader, slot)
+    if tensor is None or held is None or wanted is None:
+        if not defaults.has_default(reader, name):
+            return tensor is wanted
+        return same_setting(reader, name, wanted, tensor and tensor.value)
     if isinstance(wanted, Scalar) and held.dims:
         return False
-    schema = constants.schema_of(reader)
-    name = schema.inputs[slot] if schema and slot < len(schema.inputs) else ""
-    return same_setting(reader, name, wanted, tensor.value)
+    # Going by the shape first spares reading a large weight.
+    if math.prod(held.dims) != np.size(wanted):
+        may_repeat = np.ndim(wanted) == 0 and defaults.has_default(reader, name)
+        return may_repeat and bool(
+            defaults.is_default(reader, name, wanted) and np.all(tensor.value == wanted)
+        )
+    return same_setting(reader, name, wanted, tensor.value) or (
+        differs_in_rank_alone(wanted, tensor)
+        and keeps_rank(reader, max(len(held.dims), np.ndim(wanted)))
+    )
+
+
+def input_name(node: Node, slot: int) -> str:
+    schema = constants.schema_of(node)
+    return schema.inputs[slot] if schema and slot < len(schema.inputs) else ""
+
+
+def differs_in_rank_alone(wanted: Any, tensor: Tensor) -> bool:
+    """Whether the constant is the wanted one, but for leading axes of 1."""
+    held, shape = constants.held(tensor), np.shape(wanted)
+    if held is None or [*dropwhile(_is_one, held.dims)] != [*dropwhile(_is_one, shape)]:
+        return False
+    return same_constant(wanted, tensor.value.reshape(shape))
+
+
+def _is_one(size: int) -> bool:
+    return size == 1
+
+
+def broadcasts(node: Node) -> bool:
+    return constants.entry_of(node).has(Trait.BROADCASTS)
+
+
+def keeps_rank(reader: Node, rank: int) -> bool:
+    """Whether it is proved that a constant input of this rank adds no axis to the result."""
+    # Another single number may be one that the pattern spells too.
+    others = (t for t in reader.inputs if t is not None and not is_one_number(t))
+    return broadcasts(reader) and any(len(t.proved_shape or ()) >= rank for t in others)
+
+
+def is_one_number(tensor: Tensor) -> bool:
+    held = constants.held(tensor)
+    return held is not None and math.prod(held.dims) == 1 and not constants.is_overridable(tensor)
+
+
+def agree(first: Any, second: Any) -> bool:
+    """Whether one capture can stand for both."""
+    if isinstance(first, TensorState) or isinstance(second, TensorState):
+        return first is second
+    return first is second or bool(np.array_equal(first, second))
 
 
 def _rank(node: Node) -> int:

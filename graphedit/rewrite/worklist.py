@@ -17,19 +17,25 @@ if TYPE_CHECKING:
     from graphedit.graph import Graph
     from graphedit.node import Node
     from graphedit.rewrite.match import Match
+    from graphedit.rewrite.retyping import Retypings
     from graphedit.rewrite.rules import Rule
 
 # How often rules may rewrite nothing but their own results, in a row.
 MOST_GENERATIONS = 1000
 
 
+def by_op_type(rules: list[Rule]) -> dict[str, list[Rule]]:
+    """The rules to try at each operator, in order."""
+    found: dict[str, list[Rule]] = {}
+    for rule in rules:
+        for op_type in rule._op_types():
+            found.setdefault(op_type, []).append(rule)
+    return found
+
+
 class Worklist:
-    def __init__(self, graph: Graph, rules: list[Rule]) -> None:
-        self.graph = graph
-        self.by_op_type: dict[str, list[Rule]] = {}
-        for rule in rules:
-            for op_type in rule._op_types:
-                self.by_op_type.setdefault(op_type, []).append(rule)
+    def __init__(self, graph: Graph, rules: list[Rule], retypings: Retypings) -> None:
+        self.graph, self.retypings, self.by_op_type = graph, retypings, by_op_type(rules)
         self.generations: dict[Node, int] = {}
         self.recent: deque[str] = deque(maxlen=100)
         self.allowance = 100 * MOST_GENERATIONS + 100 * graph._doc.serials
@@ -42,7 +48,7 @@ class Worklist:
         while pending:
             node, mark = pending.pop(), len(records)
             for rule in rules[node._op_type] if node._key >= 0 else ():
-                if (match := rule._rewrite_at(node)) is not None:
+                if (match := rule._rewrite_at(node, self.retypings)) is not None:
                     self._follow_up(mark, self._count(match), pending)
                     break
         return len(records) > start
@@ -73,13 +79,14 @@ class Worklist:
         """The rewrite's generation: one more than that of the oldest node that it matched."""
         generations = self.generations
         generation = 1 + min(map(generations.get, match._nodes, repeat(0)))
-        self.recent.append(match._rule)
+        self.recent.append(match._rule._label)
         self.allowance -= 1
         if generation > MOST_GENERATIONS or self.allowance < 0:
             names = " and ".join(sorted(set(self.recent)))
             raise EditError(
                 f"The rules never settle: {names} kept rewriting their own results, last "
-                f"at {scopes.label(match.root)}. Have one decline them with require()."
+                f"at {scopes.label(match.root)}. Have one decline them with require(), or pass "
+                "once=True."
             )
         for node in match._nodes:
             if node._key >= 0:

@@ -106,5 +106,4 @@ def test_every_tensor_is_resolved_and_right(name, tools, written, tmp_path):
     assert unresolved(g) == []
     assert [tensor.name for tensor in g.tensors if tensor.dtype is None] == []
     assert wrong_sizes(g, *many_feeds) == []
-    # The optimizer puts this one in ONNX's own domain, which does not define it.
-    assert [fault for fault in faults(g) if "no operator 'SimplifiedLayerNorm" not in fault] == []
+    assert faults(g) == []

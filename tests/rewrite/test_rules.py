@@ -47,7 +47,10 @@ def test_commutative_matching_backtracks():
         (np.float32([0.1]), 1),
         (np.float16(0.1), 1),
         (np.float32(0.10001), 0),
-        (np.float32([[0.1]]), 0),
+        (np.finfo(np.float32).min, 0),
+        (np.finfo(np.float16).max, 0),
+        (np.float32([[0.1]]), 1),
+        (np.float32([[[0.1]]]), 0),
         (np.float32([0.1] * 4), 0),
     ],
 )

@@ -385,6 +385,7 @@ def violation(node: Node) -> str | None:
     if version is None:
         return f"{scopes.label(node)} is of the domain {domain!r}, which the model does not import."
     schema = schemas.lookup(node._op_type, version, domain)
+    schema = schema or schemas.runtime_only(node._op_type, domain, version)
     if schema is None:
         if domain not in schemas.OFFICIAL_DOMAINS:
             return None
