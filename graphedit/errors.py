@@ -62,12 +62,12 @@ class VerificationWarning(UserWarning):
     """Part of a model, or all of it, could not be compared by running it."""
 
 
-def warn(message: str) -> None:
-    """Give a `VerificationWarning` at the user's own line, however deep the call."""
+def warn(message: str, category: type[Warning] = VerificationWarning) -> None:
+    """Give a warning at the user's own line, however deep the call."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _OWN:
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, VerificationWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def listing(names: Iterable[object], most: int = 8) -> str:

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
 from graphedit.core.ir import constants
@@ -90,7 +89,7 @@ def _unit_steps(node: Node, steps: Array) -> bool:
 def _no_bound(sign: int) -> Test:
     def test(node: Node, bound: Array) -> bool:
         dtype = node.inputs[0].dtype or np.dtype(np.float64)
-        limits: Any = (ml_dtypes.finfo if arrays.is_float(dtype) else ml_dtypes.iinfo)(dtype)
+        limits = arrays.limits(dtype)
         extreme = np.asarray(limits.max if sign > 0 else limits.min).item()
         return bound.size == 1 and bool(sign * bound.item() >= sign * extreme)
 

@@ -27,7 +27,8 @@ class Retypings(dict[object, str]):
 
     def warn(self) -> None:
         for message in self.values():
-            warn(message)
+            # Programs that make an error of VerificationWarning must keep working.
+            warn(message, UserWarning)
 
 
 def change(

@@ -6,7 +6,6 @@ import math
 from itertools import dropwhile
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
 from graphedit.core.ir import constants, scopes
@@ -32,9 +31,8 @@ def same_constant(wanted: Any, actual: arrays.Array) -> bool:
     with np.errstate(all="ignore"):
         step = np.abs(np.spacing(actual).astype(np.float64))
         # Past the largest number, the next step is infinite.
-        last_step = float(ml_dtypes.finfo(actual.dtype).epsneg)
-        step = np.where(np.isfinite(step), step, np.abs(stored) * last_step)
-        near = np.abs(stored - exact) < step
+        last_step = np.abs(stored) * float(arrays.limits(actual.dtype).epsneg)
+        near = np.abs(stored - exact) < np.where(np.isfinite(step), step, last_step)
     return bool(np.all(near | (stored == exact)))
 
 

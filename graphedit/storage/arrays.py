@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 import onnx
 from numpy.typing import NDArray
@@ -70,6 +71,12 @@ def elem_type(dtype: Any) -> int:
 def is_float(dtype: np.dtype[Any] | None) -> bool:
     """True for bfloat16 and the 8-bit floats too, which NumPy does not count."""
     return dtype is not None and "float" in dtype.name
+
+
+def limits(dtype: np.dtype[Any]) -> Any:
+    """`finfo` or `iinfo`, for the narrow types too."""
+    info: Any = ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo
+    return info(dtype)
 
 
 def byte_size(proto: AnyTensorProto) -> int:

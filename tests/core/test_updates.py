@@ -123,7 +123,8 @@ def test_a_check_after_an_edit_costs_what_changed(declared, tmp_path, monkeypatc
 def test_a_rules_rewrites_are_checked_undone_and_redone(tmp_path):
     g = ge.load(chain(8))
     before, shapes = data(g), [t.shape for t in g.tensors]
-    g.rewrite(ge.rule(lambda op, x: op.Neg(op.Relu(x)))(lambda op, x: op.ArgMax(x)))
+    with pytest.warns(UserWarning, match="another dtype or rank"):
+        g.rewrite(ge.rule(lambda op, x: op.Neg(op.Relu(x)))(lambda op, x: op.ArgMax(x)))
     after = data(g)
     for _ in range(2):
         assert g.tensor("t2").shape == (1, 4) and not saves(g, tmp_path / "m.onnx")

@@ -184,7 +184,8 @@ def test_a_size_that_only_the_file_declared_is_kept_and_still_not_proved():
 
 def test_a_type_that_the_replacement_states_wins():
     g = graph(CHAIN)
-    g.rewrite(negation(lambda op, x: mine(op, x).set_type(dtype=np.float32, shape=[7])))
+    with pytest.warns(UserWarning, match="another dtype or rank"):
+        g.rewrite(negation(lambda op, x: mine(op, x).set_type(dtype=np.float32, shape=[7])))
     assert g.tensor("b").shape == (7,)
 
 

@@ -111,10 +111,10 @@ def test_another_dtype_or_rank_is_allowed_with_one_warning(result, change, once)
 
     g = built(lambda op, a: op.Size(op.Relu(a)) + op.Size(op.Relu(-a)))
     assert len(g.matches(careless)) == 2 and "matches" in careless.explain(g.nodes[0])
-    with pytest.warns(ge.VerificationWarning, match=f"rule careless .*Relu.*{change}") as caught:
+    with pytest.warns(UserWarning, match=f"rule careless .*Relu.*{change}") as caught:
         g.rewrite(careless, once=once)
     assert [warning.filename for warning in caught] == [__file__] and "Relu" not in ops(g)
-    with pytest.warns(ge.VerificationWarning, match="careless"):
+    with pytest.warns(UserWarning, match="careless"):
         g.undo().matches(careless)[0].apply()
 
 
@@ -124,11 +124,11 @@ def test_the_warning_names_the_rule_that_dropped_an_operand():
         return x
 
     g = built(lambda op, a, b: op.Relu(a + b * 0), [4], [3, 4])
-    with pytest.warns(ge.VerificationWarning, match="drops_zero") as caught:
+    with pytest.warns(UserWarning, match="drops_zero") as caught:
         g.copy().rewrite(drops_zero, relu_as_max)
     assert len(caught) == 1
     before = data(g)
-    with warnings.catch_warnings(action="error"), pytest.raises(ge.VerificationWarning):
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning):
         g.rewrite(drops_zero)
     assert data(g) == before
 
