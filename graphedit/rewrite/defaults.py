@@ -89,7 +89,7 @@ def _unit_steps(node: Node, steps: Array) -> bool:
 def _no_bound(sign: int) -> Test:
     def test(node: Node, bound: Array) -> bool:
         dtype = node.inputs[0].dtype or np.dtype(np.float64)
-        limits = arrays.limits(dtype)
+        limits = arrays.number_range(dtype)
         extreme = np.asarray(limits.max if sign > 0 else limits.min).item()
         return bound.size == 1 and bool(sign * bound.item() >= sign * extreme)
 

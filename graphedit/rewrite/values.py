@@ -31,7 +31,7 @@ def same_constant(wanted: Any, actual: arrays.Array) -> bool:
     with np.errstate(all="ignore"):
         step = np.abs(np.spacing(actual).astype(np.float64))
         # Past the largest number, the next step is infinite.
-        last_step = np.abs(stored) * float(arrays.limits(actual.dtype).epsneg)
+        last_step = np.abs(stored) * float(arrays.number_range(actual.dtype).epsneg)
         near = np.abs(stored - exact) < np.where(np.isfinite(step), step, last_step)
     return bool(np.all(near | (stored == exact)))
 

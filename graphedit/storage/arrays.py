@@ -73,7 +73,7 @@ def is_float(dtype: np.dtype[Any] | None) -> bool:
     return dtype is not None and "float" in dtype.name
 
 
-def limits(dtype: np.dtype[Any]) -> Any:
+def number_range(dtype: np.dtype[Any]) -> Any:
     """`finfo` or `iinfo`, for the narrow types too."""
     info: Any = ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo
     return info(dtype)
