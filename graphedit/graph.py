@@ -16,7 +16,7 @@ from graphedit.core.ir.state import ScopeState
 from graphedit.core.mutate import header, resizing
 from graphedit.display import drawing, views
 from graphedit.display.card import Shown
-from graphedit.edits import files, graphs, navigation, transactions
+from graphedit.edits import files, graphs, navigation, transactions, weights
 from graphedit.edits.builder import Builder
 from graphedit.edits.chaining import Chainable
 from graphedit.edits.selection import Handles, Selection
@@ -199,6 +199,8 @@ class Graph(ScopeState, Chainable, Shown):
     to_model = files.to_model
     copy = files.copy
     save = files.save
+    load_weights = weights.load_weights
+    save_weights = weights.save_weights
     check = files.check
     close = files.close
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from graphedit.node import Node
     from graphedit.tensor import Tensor
 
+# Exporters' names for weights that they have changed, which say nothing of the layer.
+_MADE_UP = re.compile(r"(onnx::\w+_|val_|_v_)?\d+")
 _BINS = 40
 
 
@@ -162,7 +165,10 @@ def _node_row(node: Node) -> tuple[str, ...]:
 def _tensor_row(tensor: Tensor | None) -> tuple[str, ...]:
     if tensor is None or not tensor._alive:
         return ("-", "", "omitted") if tensor is None else (tensor._name, "", "removed")
-    return tensor._name, words.type_of(tensor), words.origin(tensor)
+    origin = words.origin(tensor)
+    if constants.held(tensor) is not None and _MADE_UP.fullmatch(tensor._name) and tensor._uses:
+        origin += f", read by {brief(map(words.node_name, scopes.readers(tensor)), 1)}"
+    return tensor._name, words.type_of(tensor), origin
 
 
 def nodes_card(nodes: Sequence[Node]) -> Card:

@@ -126,21 +126,26 @@ def set_value(tensor: Tensor, array: ArrayLike) -> Tensor:
         value = constants.from_python(array, dtype, purpose)
         if isinstance(array, int | float) and known.dims and set(known.dims) == {1}:
             value = value.reshape((1,) * len(known.dims))
-        if node is not None:
-            if not scopes.is_op(node, "Constant"):
-                raise EditError(
-                    f"Tensor {tensor._name!r} is computed by {scopes.label(node)}, so it has no "
-                    "value to set. Use replace_with(array) to put a constant in its place."
-                )
-            proto = wire.clone(node._proto, "attribute")
-            proto.attribute.extend(graft.constant_node(arrays.to_proto(value)).attribute)
-            primitives.set_attributes(node, proto, None)
-            return tensor
-        if tensor._input is not None and not constants.is_constant(tensor):
+        if node is not None and not scopes.is_op(node, "Constant"):
+            raise EditError(
+                f"Tensor {tensor._name!r} is computed by {scopes.label(node)}, so it has no "
+                "value to set. Use replace_with(array) to put a constant in its place."
+            )
+        if node is None and tensor._input is not None and not constants.is_constant(tensor):
             value = value if dtype is None else constants.converted(value, dtype, purpose)
             _pin(tensor, known, value)
-        graft.give_value(tensor, _annotated_like(arrays.to_weight(value), tensor._weight))
+        store_value(tensor, value)
     return tensor
+
+
+def store_value(tensor: Tensor, value: Array) -> None:
+    """Inside an edit: put the value in the tensor's Constant node, or else in its initializer."""
+    if (node := tensor._producer) is None:
+        graft.give_value(tensor, _annotated_like(arrays.to_weight(value), tensor._weight))
+        return
+    proto = wire.clone(node._proto, "attribute")
+    proto.attribute.extend(graft.constant_node(arrays.to_proto(value)).attribute)
+    primitives.set_attributes(node, proto, None)
 
 
 def _pin(tensor: Tensor, known: Fact, value: Array) -> None:

@@ -14,11 +14,17 @@ _FAILED_DOWNLOADS = [
         "Download the raw file, not the page that shows it.",
     ),
 ]
+_SAFETENSORS = rb".{4}\0{4}\{\s*[\"}]"
+_PICKLE = rb"\x80[\x02-\x05]"
+PICKLED_WEIGHTS = (
+    "is a pickle, such as a PyTorch checkpoint, which could run code, so it is not read. "
+    "Save its arrays with safetensors."
+)
 _KINDS = [
     *_FAILED_DOWNLOADS,
     # It starts with a length, which may look like the signature of any format below.
     (
-        rb".{4}\0{4}\{\s*[\"}]",
+        _SAFETENSORS,
         "a safetensors file, which has weights but no graph",
         "Export the model to ONNX from its framework.",
     ),
@@ -28,7 +34,7 @@ _KINDS = [
         "Unpack the archive, or export the checkpoint with torch.onnx.export.",
     ),
     (
-        rb"\x80[\x02-\x05]",
+        _PICKLE,
         "a pickle, such as a PyTorch checkpoint",
         "Export the model with torch.onnx.export.",
     ),
@@ -64,6 +70,28 @@ def failed_download(start: bytes) -> str | None:
 
 def starts_like_a_model(start: bytes) -> bool:
     return bool(re.match(rb"\x08([\x01-\x20]([\x12\x1a\x22\x28\x32\x3a\x42]|$)|$)", start))
+
+
+def starts_like_safetensors(start: bytes) -> bool:
+    return bool(re.match(_SAFETENSORS, start, re.DOTALL))
+
+
+def why_no_arrays(start: bytes) -> str:
+    """The cause and the cure, for what is neither an .npz nor a safetensors file."""
+    cure = "Write one with numpy.savez(path, **arrays)."
+    if not start:
+        return "is empty. Download or save it again."
+    if known := failed_download(start):
+        return known
+    if re.match(_PICKLE, start):
+        return PICKLED_WEIGHTS
+    if start.startswith(b"\x93NUMPY"):
+        return f"is an .npy file, whose one array has no name, and not an .npz file. {cure}"
+    if starts_like_a_model(start):
+        return "is an ONNX model, not a file of arrays. Write one from it with save_weights()."
+    kinds = (kind for pattern, kind, _ in _KINDS if re.match(pattern, start, re.DOTALL))
+    found = "".join(f", but {kind}" for kind in kinds) or ", or its start is damaged"
+    return f"is not an .npz file or a .safetensors file{found}. {cure}"
 
 
 def why_unreadable(start: bytes, error: Exception | None) -> str:

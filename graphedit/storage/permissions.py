@@ -25,14 +25,14 @@ def create(path: Path, like: Sequence[Path]) -> BinaryIO:
         return open(path, "xb")
     file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
     try:
-        _copy_rights(existing, path)
+        copy_rights(existing, path)
     except BaseException:
         file.close()
         raise
     return file
 
 
-def _copy_rights(sources: list[Path], path: Path) -> None:
+def copy_rights(sources: list[Path], path: Path) -> None:
     first = sources[0].stat()
     mode = stat.S_IMODE(first.st_mode)
     for other in sources[1:]:

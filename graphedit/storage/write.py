@@ -24,10 +24,28 @@ from graphedit.storage.sources import FileSource, before_replacing
 _WORTH_LINKING = 64 << 20
 
 
-def write(skeleton: Skeleton, target: str | os.PathLike[str], external: bool | None) -> None:
+def target_path(target: str | os.PathLike[str]) -> Path:
     if not isinstance(target, str | os.PathLike) or "\0" in os.fspath(target):
         raise SaveError(f"Cannot save to {target!r:.80}. Give the path of a file.")
-    path = Path(os.path.expanduser(target)).absolute()
+    return Path(os.path.expanduser(target)).absolute()
+
+
+def _require_no_folder(path: Path, target: str | os.PathLike[str]) -> None:
+    if path.is_dir():
+        raise SaveError(f"{os.fspath(target)!r} is a folder. Give the path of a file in it.")
+
+
+def _failure(target: str | os.PathLike[str], error: OSError) -> SaveError:
+    failure = SaveError(
+        f"Cannot save {os.fspath(target)!r}: {error.strerror or error}. Check that its folder "
+        "exists, can be written to and has room."
+    )
+    failure.errno = error.errno
+    return failure
+
+
+def write(skeleton: Skeleton, target: str | os.PathLike[str], external: bool | None) -> None:
+    path = target_path(target)
     text_format = text_formats.named_by(path)
     too_large = skeleton.size > limits.PROTOBUF_BYTES
     if too_large and external is False:
@@ -35,8 +53,7 @@ def write(skeleton: Skeleton, target: str | os.PathLike[str], external: bool | N
     if text_format and (external or too_large):
         raise SaveError(f"The {text_format} format is written without external data. Use .onnx.")
     try:
-        if path.is_dir():
-            raise SaveError(f"{os.fspath(target)!r} is a folder. Give the path of a file in it.")
+        _require_no_folder(path, target)
         with progress(f"Saving {path.name}", skeleton.size) as advance, _Staging(advance) as stage:
             if text_format:
                 model = ModelProto.FromString(skeleton.to_bytes())
@@ -49,12 +66,30 @@ def write(skeleton: Skeleton, target: str | os.PathLike[str], external: bool | N
     except SaveError:
         raise
     except OSError as error:
-        failure = SaveError(
-            f"Cannot save {os.fspath(target)!r}: {error.strerror or error}. Check that its folder "
-            "exists, can be written to and has room."
-        )
-        failure.errno = error.errno
-        raise failure from error
+        raise _failure(target, error) from error
+
+
+def write_with(target: str | os.PathLike[str], fill: Callable[[Path], None]) -> None:
+    """As `write`, for a file that `fill` makes at the path that it is given."""
+    path = target_path(target)
+    try:
+        _require_no_folder(path, target)
+        if path.exists() and not path.is_file():
+            raise SaveError(f"{os.fspath(target)!r} is a pipe or a device. Give a file's path.")
+        with _Staging(lambda _: None) as stage:
+            # A library may put a file of its own in the draft's place, with other rights.
+            rights, draft = stage.draft([], path, False), stage.draft([], path, False)
+            with suppress(OSError):  # The path may hold a file that is only to be read.
+                draft.chmod(0o600)
+            fill(draft)
+            _sync(draft)
+            permissions.copy_rights([rights], draft)
+            before_replacing({path} if path.exists() else (), path.parent)
+            stage.move([(draft, path)], True, set())
+    except SaveError:
+        raise
+    except OSError as error:
+        raise _failure(target, error) from error
 
 
 def _write_with_data(layout: Placement, path: Path, stage: _Staging) -> None:

@@ -119,16 +119,18 @@ def has_own_dtype(value: Any) -> bool:
 def converted(array: Array, dtype: np.dtype[Any], purpose: str) -> Array:
     """`array` as `dtype`. Floats may round, and nothing else may change."""
     if array.dtype.kind in "OSU" or dtype.kind == "O":
-        fits, result = array.dtype.kind in "OSU" and dtype.kind == "O", array.astype(object)
+        result = array.astype(object)
+        kept = np.full(array.shape, array.dtype.kind in "OSU" and dtype.kind == "O")
     else:
         with np.errstate(all="ignore"):
             result = array.astype(dtype)
         rounds = arrays.is_float(dtype) or dtype.kind == "c"
         kept = np.isfinite(result) == np.isfinite(array) if rounds else result == array
-        fits = bool(np.all(kept))
-    if not fits:
+    if not np.all(kept):
+        # Of a large array, only the first value at fault is spelt out.
+        shown = array if array.size <= 64 else array[~kept][0]
         raise EditError(
-            f"{array.tolist()!r:.60} does not fit {dtype}, the type of {purpose}. "
+            f"{np.asarray(shown).tolist()!r:.60} does not fit {dtype}, the type of {purpose}. "
             "Give a value that does, or Cast the tensor."
         )
     return result
