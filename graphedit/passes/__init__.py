@@ -6,6 +6,7 @@ nothing more when it runs again.
 
 from graphedit.passes.cleanup.duplicates import merge_duplicate_constants, merge_duplicate_nodes
 from graphedit.passes.cleanup.folding import fold_constants, inline_constant_ifs, inline_functions
+from graphedit.passes.cleanup.freezing import freeze_initializers
 from graphedit.passes.cleanup.idle import remove_identities, remove_unused
 from graphedit.passes.fusions.activations import (
     decompose_gelu,
@@ -15,6 +16,7 @@ from graphedit.passes.fusions.activations import (
 )
 from graphedit.passes.fusions.batch_norm import fold_batch_norm
 from graphedit.passes.fusions.layer_norm import decompose_layer_norm, fuse_layer_norm
+from graphedit.passes.fusions.parallel_matmuls import merge_parallel_matmuls
 from graphedit.passes.layout.convolution import matmul_to_conv
 from graphedit.passes.layout.transposes import cancel_transposes
 
@@ -25,6 +27,7 @@ __all__ = [
     "decompose_layer_norm",
     "fold_batch_norm",
     "fold_constants",
+    "freeze_initializers",
     "fuse_gelu",
     "fuse_hard_swish",
     "fuse_layer_norm",
@@ -33,6 +36,7 @@ __all__ = [
     "matmul_to_conv",
     "merge_duplicate_constants",
     "merge_duplicate_nodes",
+    "merge_parallel_matmuls",
     "remove_identities",
     "remove_unused",
 ]

@@ -83,6 +83,21 @@ def only_reader(tensor: Tensor) -> Node | None:
     return readers[0] if is_private else None
 
 
+def bias_after(node: Node) -> tuple[Node, Any] | None:
+    """The Add that follows, and its constant, if that has one value for each output column."""
+    weights, add = node.inputs[1], only_reader(node.output)
+    if add is None or (add.domain, add.op_type) != ("", "Add") or add.attrs:
+        return None
+    bias = add.inputs[add.inputs[0] is node.output]
+    if not weights.is_constant or len(weights.proved_shape) < 2 or not bias.is_constant:
+        return None
+    columns = weights.proved_shape[0 if node.argument("transB") else -1]
+    value = bias.value
+    is_row = value.size == 1 or value.size == value.shape[-1] == columns
+    fits = is_row and value.ndim <= len(node.output.proved_shape or (columns,))
+    return (add, np.broadcast_to(value.reshape(-1), columns)) if fits else None
+
+
 def constant_or_zero(node: Node, index: int) -> Any:
     """An optional input's value, or None if it is computed."""
     tensor = node.inputs[index] if index < len(node.inputs) else None

@@ -46,9 +46,18 @@ class NothingToEditError(Exception):
     """The model has no place for this edit."""
 
 
+def _apply(trial, scope, *names):
+    """Feeds for a default that is frozen no longer apply, and nor do their results."""
+    scope.apply([getattr(ge.passes, name) for name in names])
+    if "freeze_initializers" in names:
+        trial.runs = [
+            r for r in trial.runs if len(_feeds_for(trial.graph, r.feeds)) == len(r.feeds)
+        ]
+
+
 def one_pass(name, trial):
     for scope in trial.scopes:
-        scope.apply(getattr(ge.passes, name))
+        _apply(trial, scope, name)
     once = data(trial.graph)
     if once != trial.original.as_loaded:
         for scope in trial.scopes:
@@ -61,7 +70,7 @@ def all_passes(trial):
     """In any order, since one pass makes work for another."""
     for name in trial.rng.sample(ge.passes.__all__, len(ge.passes.__all__)):
         with suppress(ge.EditError):
-            trial.pick([trial.graph] * 3 + trial.scopes).apply(getattr(ge.passes, name))
+            _apply(trial, trial.pick([trial.graph] * 3 + trial.scopes), name)
     trial.checks_sizes = True
 
 
@@ -98,7 +107,7 @@ def newest_opset_and_back(trial):
     """onnxruntime lags behind onnx, so it can only judge the way back."""
     own = trial.pick([trial.graph.opset] if trial.graph.opset else [])
     trial.graph.convert_opset(onnx.defs.onnx_opset_version())
-    trial.graph.apply([getattr(ge.passes, name) for name in trial.rng.sample(ge.passes.__all__, 8)])
+    _apply(trial, trial.graph, *trial.rng.sample(ge.passes.__all__, 8))
     trial.graph.convert_opset(max(own, 20), ir_version=10)
 
 

@@ -134,6 +134,18 @@ def linear(d, x):
     return d.commuted("Add", result, operand(d, result)) if d.chance(0.6) else result
 
 
+def projections(d, x):
+    """Several linear layers on one tensor."""
+    if x.rank > 2 and d.chance(0.3):
+        x = operators.flatten(d, x)
+    results = [
+        d.one_of(gemm if x.rank == 2 else matmul, matmul)(d, x) for _ in range(d.one_of(2, 3))
+    ]
+    results = [d.commuted("Add", r, operand(d, r)) if d.chance(0.5) else r for r in results]
+    d.values += results[1:]
+    return results[0]
+
+
 def conv(d, x):
     need(x.rank in (3, 4))
     channels, count, kernel = number(x.shape[1]), x.rank - 2, d.one_of(1, 3)
@@ -180,3 +192,4 @@ def sandwich(d, x):
 
 
 MOTIFS = [gelu, hard_swish, layer_norm, fused_layer_norm, linear, batch_norm, sandwich, sandwich]
+MOTIFS += [projections]

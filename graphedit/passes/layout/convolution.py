@@ -2,37 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphedit.errors import EditError
-from graphedit.passes.common import absorb, constant_or_zero, narrowed, only_reader
+from graphedit.passes.common import absorb, bias_after, constant_or_zero, narrowed
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node
-
-
-def _bias_after(node: Node) -> tuple[Node, Any] | None:
-    """The Add that follows, and its constant, if that has one value for each output column."""
-    weights, add = node.inputs[1], only_reader(node.output)
-    if add is None or (add.domain, add.op_type) != ("", "Add") or add.attrs:
-        return None
-    bias = add.inputs[add.inputs[0] is node.output]
-    if not weights.is_constant or len(weights.proved_shape) < 2 or not bias.is_constant:
-        return None
-    columns = weights.proved_shape[0 if node.argument("transB") else -1]
-    value = bias.value
-    is_row = value.size == 1 or value.size == value.shape[-1] == columns
-    fits = is_row and value.ndim <= len(node.output.proved_shape or (columns,))
-    return (add, np.broadcast_to(value.reshape(-1), columns)) if fits else None
 
 
 def _convolve(node: Node) -> None:
     is_whole = len(node.inputs) > 1 and None not in node.inputs[:2]
     if not is_whole or node.inputs[1].dtype == np.float64:  # Runtimes have no such Conv.
         return
-    output, following = node.output, _bias_after(node)
+    output, following = node.output, bias_after(node)
     try:
         conv = node.to_conv()
     except EditError:
