@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import graphedit
-from graphedit.cli import composing, demo, editing, output, reports
+from graphedit.cli import composing, demo, editing, output, reports, running, weights
 from graphedit.errors import GraphEditError, VerificationError, VerificationWarning
 
 # The library's errors give their cure in Python. This is the same cure in a shell.
@@ -19,6 +19,8 @@ _HINTS = {
     "Pass feeds": "--inputs FILE.npz gives feeds, and --dim NAME=SIZE sizes.",
     "convert_opset(": "'graphedit convert MODEL --opset N -o FILE' does that.",
     "cut_points()": "'graphedit split MODEL' lists good cuts.",
+    "strict=False": "--no-strict does that. 'graphedit weights MODEL' lists the names.",
+    "save_weights()": "'graphedit save-weights MODEL -o FILE' does that.",
     "fix_shape()": "--dim INPUT=1x3x224x224 does that.",
 }
 
@@ -35,9 +37,10 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
 
 
 _add("Try it", demo.demo)
-_add("Inspect", reports.info, reports.diff, reports.compare, reports.verify)
+_add("Inspect", reports.info, running.run, reports.diff, reports.compare, reports.verify)
 _add("Inspect", reports.json, reports.draw)
 _add("Edit", editing.simplify, editing.apply, editing.fix_shapes, editing.convert)
+_add("Weights", weights.weights, weights.save_weights, weights.load_weights)
 _add("Cut and join", composing.extract, composing.split, composing.merge)
 
 

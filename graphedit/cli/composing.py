@@ -11,14 +11,8 @@ from typer import Argument, Option
 from graphedit import graph as graphs
 from graphedit.cli import options, output
 from graphedit.cli.options import Json, Model, Output, UsageError
-from graphedit.graph import Graph, load
+from graphedit.graph import load
 from graphedit.transforms.merge import merged_in_turn
-
-
-def _tensors(graph: Graph, typed: list[str]) -> list[str]:
-    """Names may be joined by commas, unless the whole is a name."""
-    groups = ([entry] if entry in graph else entry.split(",") for entry in typed)
-    return [name if name in graph else name.strip() for group in groups for name in group]
 
 
 def extract(
@@ -40,7 +34,9 @@ def extract(
     if not starts and not ends:
         raise UsageError("Say where to cut, with --from TENSOR or --to TENSOR.")
     graph = load(model)
-    part = graph.extract(*(_tensors(graph, side) if side else None for side in (starts, ends)))
+    part = graph.extract(
+        *(options.tensors(graph, side) if side else None for side in (starts, ends))
+    )
     output.saved(part.save(out), out, interface=True)
 
 
@@ -71,7 +67,7 @@ def split(
         return
     for path in out.expanduser().glob("stage_*.onnx"):
         options.spare(path, model)
-    stages = graph.split(*(_tensors(graph, [cut]) for cut in cuts), passthrough=passthrough)
+    stages = graph.split(*(options.tensors(graph, [cut]) for cut in cuts), passthrough=passthrough)
     paths = stages.save(out)
     if as_json:
         output.show_json(stages.to_dict() | {"paths": list(map(str, paths))})

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-import zipfile
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 from typer import Argument, Option
 
 from graphedit.errors import GraphEditError
 from graphedit.graph import Graph
+from graphedit.storage import array_files
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="An ONNX file.")]
 Reference = Annotated[Path, Argument(metavar="REFERENCE", help="The model as it was.")]
@@ -74,20 +73,17 @@ def sizes(typed: list[str] | None, *graphs: Graph) -> Sizes:
     return found
 
 
+def tensors(graph: Graph, typed: list[str]) -> list[str]:
+    """Names may be joined by commas, unless the whole is a name."""
+    groups = ([entry] if entry in graph else entry.split(",") for entry in typed)
+    return [name if name in graph else name.strip() for group in groups for name in group]
+
+
 def feeds(path: Path | None) -> dict[str, Any] | None:
     if path is None:
         return None
-    cure = "Write one with numpy.savez(path, input_name=array)."
-    try:
-        with path.expanduser().open("rb") as file:
-            if not zipfile.is_zipfile(file):
-                raise UsageError(f"{str(path)!r} is not an .npz file. {cure}")
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as archive:
-                return {name: archive[name] for name in archive.files}
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise UsageError(f"{str(path)!r} cannot be read: {cause}. {cure}") from error
+    with array_files.opened(path) as entries:
+        return {name: entry.read() for name, entry in entries.items()}
 
 
 def whole_feeds(graph: Graph, path: Path | None, dim: list[str] | None) -> dict[str, Any] | None:

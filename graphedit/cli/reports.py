@@ -9,9 +9,11 @@ from typer import Argument, Exit, Option
 
 from graphedit.cli import options, output
 from graphedit.cli.options import Atol, DimList, Inputs, Json, Model, Other, Reference, Rtol
-from graphedit.errors import RunError, VerificationError
-from graphedit.graph import load
+from graphedit.errors import NotFoundError, RunError, VerificationError, listing
+from graphedit.graph import Graph, load
+from graphedit.node import Node
 from graphedit.reports.plain_data import report
+from graphedit.reports.to_json import node_in_full
 
 
 def info(
@@ -23,13 +25,38 @@ def info(
     shallow: Annotated[
         bool, Option("--no-recursive", help="Leave out what is inside If, Loop and Scan.")
     ] = False,
+    node: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Show only this node, or the one that makes this tensor."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Show a model's size, interface, operators and weights.
+    """Show a model's size, interface, operators and weights, or one node.
 
     Example: graphedit info model.onnx --optimized
     """
-    output.show(load(model).stats(recursive=not shallow, optimized=optimized), as_json)
+    if node is None:
+        output.show(load(model).stats(recursive=not shallow, optimized=optimized), as_json)
+    elif optimized or shallow:
+        raise options.UsageError("--node does not go with --optimized or --no-recursive.")
+    elif as_json:
+        output.show_json(report(node_in_full(_node(load(model), node))))
+    else:
+        output.show_card(_node(load(model), node)._card())
+
+
+def _node(graph: Graph, name: str) -> Node:
+    """A node without a name is found by its output."""
+    try:
+        return graph.node(name)
+    except NotFoundError:
+        if name not in graph:
+            raise
+    tensor = graph.tensor(name)
+    if tensor.producer is None:
+        readers = listing(tensor.consumers.names, 3)
+        raise options.UsageError(f"No node makes {name!r}. Those that read it: {readers}.")
+    return tensor.producer
 
 
 def diff(

@@ -124,6 +124,20 @@ def _node(node: Node) -> Data:
     }
 
 
+def node_in_full(node: Node) -> Data:
+    """A node's entry, with the type, the maker and the readers of each tensor that it touches."""
+    tensors = {}
+    for tensor in (*scopes.reads(node), *scopes.present(node.outputs)):
+        held, producer = constants.held(tensor), tensor.producer
+        tensors[tensor.name] = {
+            **_type(declarations.shown(tensor)),
+            **({} if held is None else _constant(held)),
+            "producer": producer and producer.name,
+            "consumers": tensor.consumers.names,
+        }
+    return _node(node) | {"tensors": tensors}
+
+
 def _attribute(proto: AttributeProto, bodies: tuple[Graph, ...] = ()) -> Data:
     kind = AttributeProto.AttributeType.Name(attributes.kind_of(proto)).lower()
     if proto.ref_attr_name:

@@ -76,6 +76,17 @@ def run(
     >>> ge.example().run({"x": np.ones((1, 3, 16), np.float32)})["y"].shape
     (1, 3, 16)
     """
+    return fed_and_run(graph, feeds, outputs)[1]
+
+
+def fed_and_run(
+    graph: Graph,
+    feeds: Feeds | None,
+    outputs: TensorLike | Sequence[TensorLike] | None,
+    dims: Dims | None = None,
+    seed: int = 0,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What `run` feeds the model, and what it gives."""
     require_main(graph)
     names = None
     if outputs is not None:
@@ -87,6 +98,6 @@ def run(
                     "those of the main graph can be fetched. Make it an output of its body."
                 )
         names = [tensor._name for tensor in tensors]
-    sampler = Sampler.of(graph, feeds, None)
+    sampler = Sampler.of(graph, feeds, dims)
     with session(graph, names or ()) as runner:
-        return first_that_runs(sampler, runner, outputs=names)[1]
+        return first_that_runs(sampler, runner, seed, names)
