@@ -12,6 +12,7 @@ from graphedit.core.ir.state import NodeState
 from graphedit.core.mutate.editing import drop_orphans, group
 from graphedit.display import drawing, views
 from graphedit.display.card import Shown
+from graphedit.display.code import pattern
 from graphedit.edits.functions import outlining
 from graphedit.edits.nodes import bypass
 from graphedit.errors import EditError, NotFoundError, listing
@@ -83,6 +84,7 @@ class Selection(Handles["Node"]):
     _graph: Graph
     _card = views.nodes_card
     draw = drawing.draw_selection
+    code = pattern.code
     to_function = outlining.to_function
 
     def __new__(cls, nodes: Iterable[Node], graph: Graph) -> Self:

@@ -1,0 +1,1 @@
+"""Nodes as the Python source of a pattern."""
