@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, Self, overload
 from onnx import ValueInfoProto
 
 from graphedit.core.check import dump
+from graphedit.core.infer import assumptions
 from graphedit.core.ir import reading, weight_counts
 from graphedit.core.ir.state import Declaration, Port
-from graphedit.core.mutate import primitives
+from graphedit.core.mutate import primitives, resizing
 from graphedit.core.mutate.editing import edit
 from graphedit.display.card import Card, Listing, Table, brief, byte_count, count
 from graphedit.edits import interface
@@ -66,8 +67,10 @@ class Pipeline(Listing["Graph"]):
         if not isinstance(index, slice):
             return self._items[index]
         stages = self._items[index]
-        if self._whole is None or stages == self._items:
-            return super().__getitem__(index)
+        if self._whole is None or not stages:
+            return type(self)(stages)
+        if stages == self._items:
+            return self._of(stages, self._whole)
         # What the other stages take is an output of these.
         taken = {name for stage in self if stage not in stages for name in stage.inputs.names}
         inputs = dict.fromkeys(self._whole.inputs)
@@ -117,6 +120,7 @@ class Pipeline(Listing["Graph"]):
         with edit(joined, "merge"):
             _restore_inputs(joined, self._whole.inputs)
             joined.set_outputs(self._outputs(self._whole))
+            _drop_idle_assumptions(joined)
         return dump.copy(joined)
 
     def verify(self, reference: ModelLike, feeds: ManyFeeds = None, **options: Any) -> Pipeline:
@@ -176,3 +180,10 @@ def _restore_inputs(joined: Graph, inputs: Mapping[str, ValueInfoProto | None]) 
             ports[name] = Port(primitives.add_tensor(joined, name), Declaration(declared, None))
     own = [ports.pop(name) for name in inputs if name in ports]
     primitives.set_ports(joined, inputs=(*own, *ports.values()))
+
+
+def _drop_idle_assumptions(joined: Graph) -> None:
+    """Those on sizes that only a stage's inputs had."""
+    doc = reading.document(joined)
+    if (needed := assumptions.in_force(doc)) != list(assumptions.stored(doc)):
+        resizing.store_assumptions(joined, needed)

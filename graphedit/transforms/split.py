@@ -7,11 +7,17 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from graphedit.core.check import dump
+from graphedit.core.infer import assumptions
 from graphedit.core.ir import constants, order, reading, scopes
-from graphedit.core.mutate import build
+from graphedit.core.mutate import build, resizing
+from graphedit.core.mutate.editing import edit
 from graphedit.edits.files import require_model
 from graphedit.errors import EditError, listing
 from graphedit.ops import Trait
+from graphedit.ops.facts import Fact
+from graphedit.symbolic import Expr, spell, symbol
+from graphedit.symbolic.conditions import Condition
 from graphedit.transforms.extract import boundary_types, extract_part
 from graphedit.transforms.passthrough import safe_stages
 from graphedit.transforms.pipeline import Pipeline, Whole
@@ -174,8 +180,9 @@ def _direct(plan: _Plan) -> Pipeline:
     types = boundary_types(ports)
     parts = []
     for index in stages:
-        ends = [t for t in ports if t in made[index]]
-        parts.append(extract_part(graph, [t for t in ports if t in taken[index]], ends, types))
+        starts, ends = ([t for t in ports if t in side[index]] for side in (taken, made))
+        stage = extract_part(graph, starts, ends, types)
+        parts.append(_with_sizes_related(stage, [types[t] for t in starts if t.producer]))
     unread = set(graph.inputs).difference(*taken)
     inputs = {
         tensor.name: declaration.proto if tensor in unread else None
@@ -184,3 +191,22 @@ def _direct(plan: _Plan) -> Pipeline:
     }
     inner = frozenset(tensor.name for tensor in ports if not tensor.is_output)
     return Pipeline._of(parts, Whole(inputs, tuple(graph.outputs.names), inner))
+
+
+def _with_sizes_related(stage: Graph, inputs: Iterable[Fact]) -> Graph:
+    """In an input's declaration, `length + past` is only a name until it is assumed to be that."""
+    doc = reading.document(stage)
+    names = assumptions.input_symbols(doc)
+    sizes = dict.fromkeys(size for fact in inputs for size in fact.dims or ())
+    relations = [
+        Condition(symbol(spell(size)), "==", size)
+        for size in sizes
+        if isinstance(size, Expr) and not size.is_leaf and size.is_named
+        if spell(size) in names and all(leaf.name in names for leaf in size.leaves)
+    ]
+    if not relations:
+        return stage
+    with stage:
+        with edit(stage, "assume"):
+            resizing.store_assumptions(stage, [*assumptions.in_force(doc), *relations])
+        return dump.copy(stage)

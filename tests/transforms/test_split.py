@@ -78,6 +78,8 @@ def test_some_of_the_stages_and_edited_ones():
     assert list(first) == stages[:2].merge().outputs.names == ["a", "c"]
     np.testing.assert_allclose(stages[2:].run(first)["y"], np.tanh(np.exp(-x)) - x, atol=1e-6)
 
+    assert stages[:].merge().outputs.names == ["y"] and stages[:0].run() == {}
+
     stages[1].add_output(-stages[1].tensor("c"), "probe")
     stages[2].tensor("y").rename("result")
     assert list(stages.run({"x": x})) == stages.merge().outputs.names == ["probe", "result"]
@@ -144,4 +146,6 @@ def test_each_stage_of_a_decoder_has_its_own_cache(assumes, tmp_path):
         np.testing.assert_equal([values[name] for name in g.outputs.names], expected)
         np.testing.assert_equal(list(stages.run(feeds).values()), expected)
         np.testing.assert_equal(run(whole, feeds), expected)
+    assert dict(whole.metadata) == dict(g.metadata)
+    assert not saved[1].fix_dims(batch=1, length=2, past=3).dynamic_tensors
     assert list(stages.run({"input_ids": [[1, 2, 3]]})) == g.outputs.names
