@@ -35,8 +35,8 @@ Operand: TypeAlias = "TensorLike | arrays.Array | np.generic | float | Sequence[
 class Tensor(TensorState, Chainable, Arithmetic, Shown):
     """A value in a graph. The handle follows the value, not the name.
 
-    `+ - * / @`, `**`, unary `-`, `< <= > >=` and indexing add nodes that do what NumPy does.
-    `==` tells whether two handles are the same tensor.
+    `+ - * / @`, `**`, unary `-`, `< <= > >=`, `& | ~` on booleans, and indexing add nodes that do
+    what NumPy does. `==` tells whether two handles are the same tensor.
 
     >>> x = ge.example().tensor("x")
     >>> (2 * x + 1).producer.op_type
@@ -147,7 +147,16 @@ class Tensor(TensorState, Chainable, Arithmetic, Shown):
     _card = views.tensor_card
     __repr__ = views.tensor_text
 
+    # Not shared with patterns, where `|` offers a choice.
+    def __or__(self, other: Any) -> Any:
+        return self._build("Or", self, other)
+
+    def __ror__(self, other: Any) -> Any:
+        return self._build("Or", other, self)
+
     def _build(self, op_type: str, *inputs: Any) -> Any:
+        if op_type in ("And", "Or", "Not"):
+            comparisons.require_flags(op_type, inputs)
         return Builder(self.graph)(op_type, *inputs)
 
     def _compare(self, op_type: str, other: Any) -> Any:

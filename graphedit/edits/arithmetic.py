@@ -54,6 +54,15 @@ class Arithmetic:
     def __neg__(self) -> Self:
         return self._build("Neg", self)
 
+    def __invert__(self) -> Self:
+        return self._build("Not", self)
+
+    def __and__(self, other: Any) -> Self:
+        return self._build("And", self, other)
+
+    def __rand__(self, other: Any) -> Self:
+        return self._build("And", other, self)
+
     def __lt__(self, other: Any) -> Self:
         return self._compare("Less", other)
 

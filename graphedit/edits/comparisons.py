@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from onnx import TensorProto
 
+from graphedit.core.infer import inference
 from graphedit.core.ir import constants
+from graphedit.core.ir.state import TensorState
 from graphedit.core.mutate import build
 from graphedit.core.mutate.editing import edit
 from graphedit.errors import EditError
@@ -43,6 +47,16 @@ def compare(op_type: str, first: Tensor, given: object) -> Tensor:
         else:
             result = _unless_nan(op.Not(op(MIRRORED[strict], *pair)), pair)
     return result
+
+
+def require_flags(op_type: str, operands: Iterable[Any]) -> None:
+    tensors: list[Any] = [item for item in operands if isinstance(item, TensorState)]
+    for tensor in tensors:
+        if inference.fact(tensor).elem not in (0, TensorProto.BOOL):
+            raise EditError(
+                f"&, | and ~ take booleans, and {tensor._name!r} is not. Put a comparison in "
+                f"brackets, as in (x > 0) & (x < 1), or use op.Bitwise{op_type}()."
+            )
 
 
 def _comparable(first: Tensor, other: Any) -> list[Any]:

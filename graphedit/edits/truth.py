@@ -59,5 +59,5 @@ def of_comparison(result: Tensor, caller: FrameType) -> bool:
         doc.journal.retract(asked.position)
     raise NoTruthError(
         "A comparison of tensors is neither true nor false until the model runs. Choose with "
-        "op.Where(), join two with op.And(), compare constants by .value, and sort with a key=."
+        "op.Where(), join two with & or |, compare constants by .value, and sort with a key=."
     )

@@ -48,6 +48,20 @@ def test_comparisons_give_what_numpy_does(opset, dtype):
         np.testing.assert_array_equal(actual, order(plain(first), plain(second)), strict=True)
 
 
+def test_comparisons_can_be_joined():
+    g, values = ge.new(), np.array([-1, 0.5, 2, np.nan], np.float32)
+    x = g.add_input("x", np.float32, [4])
+    forms = [
+        lambda x: (x > 0) & (x < 1),
+        lambda x: ~(x >= 0) | (x > 1),
+        lambda x: (values < 0) | (True & (x > 1)),
+    ]
+    g.set_outputs([form(x) for form in forms]).check()
+    np.testing.assert_array_equal(run(g, {"x": values}), [form(values) for form in forms])
+    with refused(g, r"booleans, and 'x' is not.*\(x > 0\) & "):
+        operator.and_(0, x)
+
+
 def test_a_number_that_does_not_fit_is_refused():
     g = ge.new()
     ids = g.add_input("ids", np.int64, ["N"])
