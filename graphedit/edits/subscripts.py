@@ -97,7 +97,9 @@ def cuts(item: slice, size: object = None) -> list[Cut]:
         return [Cut(0 if start is None else start, END if is_open else stop, step)]
     start = -1 if start is None else start
     end = BEFORE_START if stop is None else _ENDLESS if stop == SHORT_END else stop
-    if start >= -1 or end >= 0 or (isinstance(size, int) and size + start >= 0):
+    if isinstance(size, int) and not range(size)[item]:
+        return [Cut(0, 0, 1)]
+    if start >= -1 or end >= 0 or isinstance(size, int):
         return [Cut(start, end, step)]
     # From a start before the first element NumPy takes nothing, and Slice takes that element.
     low = 0 if stop is None else min(stop, start) + 1

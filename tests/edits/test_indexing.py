@@ -95,8 +95,7 @@ def test_random_indices_give_what_numpy_does(opset, sizes):
         assert_gives(g, result, expected, **feeds)
         if stated is not None:
             assert result.ndim == expected.ndim
-            # onnx 1.18 finds one element in a backward slice of an empty axis.
-            onnx.checker.check_model(g.to_model(), full_check=0 not in shape)
+            onnx.checker.check_model(g.to_model(), full_check=True)
             known = zip(result.shape, expected.shape, strict=True)
             assert (
                 all(ours == size for ours, size in known if isinstance(ours, int))
