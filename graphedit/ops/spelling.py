@@ -16,7 +16,9 @@ _SHORTEST_START = 7
 
 
 def is_standard(op_type: str) -> bool:
-    """Whether any opset of ONNX has it."""
+    """Whether it is of ONNX's domains, at any opset. This imports no onnxruntime."""
+    if op_type in runtime_schemas.IN_DEFAULT_DOMAIN:
+        return True
     return op_type.isascii() and any(defs.has(op_type, d) for d in schemas.OFFICIAL_DOMAINS)
 
 
