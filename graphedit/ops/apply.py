@@ -57,6 +57,7 @@ def apply(entry: Operator, schema: Schema | None, call: Call) -> Outcome:
     shapes: Any = None
     cannot_run = is_malformed = False
     try:
+        _require_floats_in_place(schema, call)
         shapes = entry.shape(call)
     except UnknownError:
         pass
@@ -74,6 +75,13 @@ def apply(entry: Operator, schema: Schema | None, call: Call) -> Outcome:
     return Outcome(
         tuple(outputs), tuple(call.conditions), tuple(call.presumed), call.was_cautious, cannot_run
     )
+
+
+def _require_floats_in_place(schema: Schema | None, call: Call) -> None:
+    """A rule would take them for sizes, where the operator wants integers."""
+    has_floats = any(fact and fact.values and fact.elem in FLOATS for fact in call.inputs[1:])
+    if schema and has_floats and schema.type_violation([f and f.elem for f in call.inputs]):
+        raise TypeError
 
 
 def _kept_size(size: Size | None) -> Size | None:

@@ -94,7 +94,7 @@ def extract_part(
     types: Mapping[Tensor, Fact],
 ) -> Graph:
     with _standalone(scope, [*(starts or ()), *ends]) as part:
-        with edit(part, "extract"):
+        with edit(part, "extract"), declaring.keeping_output_ranks(part, bodies_only=True):
             model_parts.drop_training_info(part)  # It describes the whole model.
             inputs = {part.tensor(tensor.name): types[tensor] for tensor in starts or ()}
             ports = interface.detach_as_inputs(inputs)

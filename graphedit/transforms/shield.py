@@ -15,6 +15,7 @@ from graphedit.core.check import dump
 from graphedit.core.infer import declarations, inference
 from graphedit.core.ir import constants, reading, scopes
 from graphedit.core.ir.load import bodies_in
+from graphedit.edits.replace import is_standard
 from graphedit.ops import facts
 from graphedit.storage import arrays, wire
 
@@ -57,7 +58,9 @@ class Shield:
                 bodies = reading.attribute_bodies(node, wire.text(attribute.name))
                 for body, inner in zip(bodies, bodies_in(attribute), strict=False):
                     self._cover(body, inner)
-            if _is_plain_transpose(node) and _is_plain_transpose(node.inputs[0].producer):
+            if _is_plain_transpose(node) and any(
+                map(_is_plain_transpose, [node.inputs[0].producer, *node.output.consumers])
+            ):
                 # onnxsim fails on such a pair behind a node with several outputs.
                 shape = node.inputs[0].proved_shape or ()
                 if len(shape) > 1:
@@ -141,14 +144,19 @@ def _misleads(node: Node) -> bool:
 def _is_plain_transpose(node: Node | None) -> bool:
     if node is None or not scopes.is_op(node, "Transpose"):
         return False
-    return len(scopes.present(node.inputs)) == 1 and not node.attrs
+    return (
+        len(scopes.present(node.inputs)) == len(scopes.present(node.outputs)) == 1
+        and not node.attrs
+    )
 
 
 def _restate(info: ValueInfoProto, tensor: Tensor) -> None:
     """A declaration counts only behind an operator of which nothing else is known."""
     shown, proved = declarations.shown(tensor), declarations.shown_as_proved(tensor)
     if shown.elem:
-        dims = shown.dims if inference.proved(tensor).is_opaque else proved.dims
+        maker = tensor.producer
+        is_foreign = maker is not None and maker.function is None and not is_standard(maker)
+        dims = shown.dims if is_foreign and inference.proved(tensor).is_opaque else proved.dims
         info.type.CopyFrom(facts.type_proto(facts.Fact(shown.elem, dims)))
     elif shown.other and not info.HasField("type"):
         info.type.CopyFrom(facts.type_proto(shown))

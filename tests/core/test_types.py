@@ -124,3 +124,27 @@ def test_odd_models_are_reported_and_shown():
 
 def test_unknown_sizes_read_as_none(real):
     assert ge.load(real("ocr_cls")).inputs[0].shape == (None, 3, None, None)
+
+
+SCAN_BY_CALL = """(float[N,4,L] x) => (float[?,?,?] y) { y = my.Rows<along = [1]>(x) }
+<domain: "my", opset_import: ["": 17]> Rows <along> (p) => (q) {
+    t = Transpose<perm = [2, 0, 1]>(p)
+    q = Scan(t) <num_scan_inputs = 1, scan_input_axes: ints = @along,
+        body = turn (float[] row) => (float[] out) { out = Neg(row) }> }"""
+
+
+def test_a_scan_takes_its_axes_from_each_call():
+    g = graph(SCAN_BY_CALL, imports='"my": 1')
+    assert g.tensor("y").proved_shape == ("N", "L", 4)
+    (function,) = g.functions.values()
+    assert function.find("Neg")[0].inputs[0].shape is None
+
+
+def test_an_argument_may_be_an_input_that_never_was_an_attribute():
+    text = "(float[8] x) => (float[?] y) <int64[1] a = {0}, int64[1] b = {2}> { y = Slice(x, a, b, a, b) }"
+    assert graph(text).node("n_y").argument("steps") == [2]
+
+
+def test_floats_are_not_taken_for_sizes():
+    g = graph("(float[N,4] x) => (float[] y) <float[2] to = {2, 2}> { y = Reshape(x, to) }")
+    assert g.tensor("y").proved_shape is None

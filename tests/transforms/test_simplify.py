@@ -240,3 +240,14 @@ def test_two_transposes_without_an_order_cancel(source):
     g = graph(text).simplify()
     assert not g.find("Transpose")
     assert_same(g, model(text))
+
+
+def test_a_stale_declaration_behind_a_loop_is_not_folded():
+    text = """(float[N] x) => (int64[1] size) <int64 n = {2}, float[1] last> {
+        last = Loop(n, "", x) <body = turn (int64 i, bool c, float[] a) => (bool d, float[] b) {
+            d = Identity(c) b = Concat<axis = 0>(a, a) }>
+        size = Shape(last) }"""
+    proto = model(text)
+    proto.graph.value_info[-1].type.tensor_type.shape.dim[0].dim_value = 4
+    (size,) = run(ge.load(proto).simplify(), {"x": floats(3)})
+    assert size.tolist() == [12]

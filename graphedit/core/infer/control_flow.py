@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from onnx import TensorProto, TypeProto
+from onnx import NodeProto, TensorProto, TypeProto
 
-from graphedit.core.ir import constants, scopes
+from graphedit.core.ir import attributes, scopes
 from graphedit.ops import facts
 from graphedit.ops.facts import UNKNOWN, Fact
 from graphedit.symbolic import at_most
@@ -25,28 +25,40 @@ def _kind(node: Node) -> str:
     return "" if scopes.domain_of(node) or is_first_scan else node._op_type
 
 
-def _scanned_axis(node: Node, name: str, index: int, rank: int) -> int:
-    axes = constants.attribute(node, name)
+def _setting(proto: NodeProto, name: str) -> object:
+    return next((attributes.decode(a) for a in proto.attribute if a.name == name), None)
+
+
+def _is_open(proto: NodeProto) -> bool:
+    """Whether each call of its function decides a setting."""
+    return any(attribute.ref_attr_name for attribute in proto.attribute)
+
+
+def _scanned_axis(proto: NodeProto, name: str, index: int, rank: int) -> int:
+    axes = _setting(proto, name)
     axis = axes[index] if isinstance(axes, list) and index < len(axes) else 0
     return int(axis) % max(rank, 1)
 
 
-def _states(node: Node) -> int:
-    scanned = constants.attribute(node, "num_scan_inputs")
+def _states(node: Node, proto: NodeProto) -> int:
+    scanned = _setting(proto, "num_scan_inputs")
     return len(node._inputs) - (scanned if isinstance(scanned, int) else 0)
 
 
-def body_input(owner: Node, index: int, given: Given) -> Fact:
+def body_input(owner: Node, proto: NodeProto, index: int, given: Given) -> Fact:
+    """`proto` has the owner's attributes, as a call of its function has set them."""
     kind = _kind(owner)
     outer = (given[index] if index < len(given) else None) or UNKNOWN
     if kind == "Loop":
         # A carried value may change its shape from one turn to the next.
         fixed = {0: TensorProto.INT64, 1: TensorProto.BOOL}.get(index)
         return Fact(fixed, is_opaque=True) if fixed else facts.without_shape(outer)
+    if kind == "Scan" and _is_open(proto):
+        return facts.without_shape(outer)
     if kind == "Scan":
-        dims, scanned = outer.dims, index - _states(owner)
+        dims, scanned = outer.dims, index - _states(owner, proto)
         if dims is not None and scanned >= 0:
-            axis = _scanned_axis(owner, "scan_input_axes", scanned, len(dims))
+            axis = _scanned_axis(proto, "scan_input_axes", scanned, len(dims))
             dims = dims[:axis] + dims[axis + 1 :]
         return Fact(outer.elem, dims, is_opaque=outer.is_opaque)
     if kind == "SequenceMap" and outer.other:
@@ -82,16 +94,22 @@ def objection(node: Node, returned: list[list[Fact]]) -> str:
     return "its branches give different element types" if clash else ""
 
 
-def outputs(node: Node, given: Given, returned: list[list[Fact]]) -> tuple[Fact, ...]:
+def outputs(
+    node: Node, proto: NodeProto, given: Given, returned: list[list[Fact]]
+) -> tuple[Fact, ...]:
     """`returned` has the outputs of each body."""
     kind, results = _kind(node), returned[0]
-    if kind not in _KNOWN or misfit(node):
+    if kind not in _KNOWN or misfit(node) or (kind != "Scan" and _is_open(proto)):
         return (UNKNOWN,) * len(node._outputs)
     if kind == "If":
         return _branch_outputs(node, given, returned)
     if kind == "SequenceMap":
         return tuple(map(_sequence_of, results))
-    return (_loop_outputs if kind == "Loop" else _scan_outputs)(node, given, results)
+    if kind == "Loop":
+        return _loop_outputs(node, given, results)
+    if _is_open(proto):
+        return tuple(map(facts.without_shape, results))
+    return _scan_outputs(node, proto, given, results)
 
 
 def _branch_outputs(node: Node, given: Given, returned: list[list[Fact]]) -> tuple[Fact, ...]:
@@ -126,12 +144,14 @@ def _sequence_of(fact: Fact) -> Fact:
     return Fact(other=proto.SerializeToString()) if fact.elem else UNKNOWN
 
 
-def _scan_outputs(node: Node, given: Given, results: list[Fact]) -> tuple[Fact, ...]:
-    states = max(_states(node), 0)
+def _scan_outputs(
+    node: Node, proto: NodeProto, given: Given, results: list[Fact]
+) -> tuple[Fact, ...]:
+    states = max(_states(node, proto), 0)
     dims = ((given[states] if states < len(given) else None) or UNKNOWN).dims
-    length = dims[_scanned_axis(node, "scan_input_axes", 0, len(dims))] if dims else None
+    length = dims[_scanned_axis(proto, "scan_input_axes", 0, len(dims))] if dims else None
     stacked = [
-        _stacked(f, _scanned_axis(node, "scan_output_axes", i, len(f.dims or ()) + 1), length)
+        _stacked(f, _scanned_axis(proto, "scan_output_axes", i, len(f.dims or ()) + 1), length)
         for i, f in enumerate(results[states:])
     ]
     return (*(Fact(f.elem, f.dims, is_opaque=f.is_opaque) for f in results[:states]), *stacked)

@@ -173,7 +173,9 @@ def before_declarations(tensor: Tensor) -> list[tuple[Tensor, Types]]:
         return [(tensor, NOTHING_KNOWN)]
     index = [port.tensor for port in tensor._graph._inputs].index(tensor)
     proved, believed = facts_of(owner._inputs)
-    sure, inferred = (control_flow.body_input(owner, index, given) for given in (proved, believed))
+    sure, inferred = (
+        control_flow.body_input(owner, owner._proto, index, given) for given in (proved, believed)
+    )
     return [(tensor, _joined(tensor, sure, inferred, believed[index : index + 1]))]
 
 
@@ -240,7 +242,9 @@ def _of_owner(node: Node) -> Sequence[Types]:
     given = facts_of(node._inputs)
     returned = [facts_of([port.tensor for port in body._outputs]) for body in scopes.bodies(node)]
     sure, inferred = (
-        control_flow.outputs(node, given[side], [[f or UNKNOWN for f in r[side]] for r in returned])
+        control_flow.outputs(
+            node, node._proto, given[side], [[f or UNKNOWN for f in r[side]] for r in returned]
+        )
         for side in (0, 1)
     )
     return _all_joined(node._outputs, sure, inferred, given[1])

@@ -63,19 +63,19 @@ class Walk:
                 self.conditions += found.conditions
                 self.cannot_run |= found.cannot_run
             return found.outputs
-        if proto is not node._proto:
+        if proto is not node._proto and node._op_type != "Scan":
             return (UNKNOWN,) * len(node._outputs)
         returned = [
             self.through(
                 body,
                 [
-                    labelled(control_flow.body_input(node, index, given), port.tensor)
+                    labelled(control_flow.body_input(node, proto, index, given), port.tensor)
                     for index, port in enumerate(body._inputs)
                 ],
             )
             for body in scopes.bodies(node)
         ]
-        return control_flow.outputs(node, given, returned)
+        return control_flow.outputs(node, proto, given, returned)
 
     def _bound(self, proto: NodeProto) -> NodeProto:
         """With the call's values for the attributes that refer to them."""

@@ -161,9 +161,11 @@ def attribute(node: Node, name: str, default: Any = None) -> Any:
 
 
 def argument(node: Node, name: str, default: Any = None) -> Any:
-    """An attribute, or the input that replaced it: a constant's value, else the `Tensor`."""
+    """An attribute, or the input of that name: a constant's value, else the `Tensor`."""
     schema = schema_of(node)
     index = schema.input_for_attribute(name) if schema else None
+    if index is None and schema and name in schema.inputs and name not in schema.attributes:
+        index = schema.inputs.index(name)
     if index is None:
         return attribute(node, name, default)
     tensor = node._inputs[index] if index < len(node._inputs) else None

@@ -56,13 +56,14 @@ def declare(
 
 
 @contextmanager
-def keeping_output_ranks(scope: Graph) -> Iterator[None]:
+def keeping_output_ranks(scope: Graph, *, bodies_only: bool = False) -> Iterator[None]:
     """Around an edit that keeps the results, after which inference may know less of them.
 
     An output has to state its rank, or onnx's checker refuses the model and onnxruntime a Scan.
     """
     main = scope._doc.main
-    before = {s: [shown(port.tensor) for port in s._outputs] for s in scopes.all_scopes(main)}
+    holders = [s for s in scopes.all_scopes(main) if s is not main or not bodies_only]
+    before = {s: [shown(port.tensor) for port in s._outputs] for s in holders}
     yield
     for holder, known in reversed(before.items()):  # Bodies first: their owners' types follow.
         for port, fact in zip(list(holder._outputs), known, strict=False):
