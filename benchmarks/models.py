@@ -27,14 +27,15 @@ def blocks(count):
     """Blocks that each have work for every built-in pass."""
     import graphedit as ge
 
-    g, random = ge.new(20), np.random.default_rng(0)
+    g, random = ge.new(23), np.random.default_rng(0)
     op, x = g.op, g.add_input("x", np.float32, ["N", 4, 4])
+    angles = g.add_input("angles", np.float32, ["N", 4, 1])
 
     def weight(*shape):
         return random.standard_normal(shape, np.float32)
 
     with g.transaction():
-        for _ in range(count):
+        for index in range(count):
             x = (
                 op.LayerNormalization(op.Identity(x), weight(4))
                 @ op.Neg(weight(4, 4))
@@ -44,12 +45,17 @@ def blocks(count):
             x = op.BatchNormalization(op.Conv(x, weight(4, 4, 1)), *[weight(4) ** 2] * 4)
             branches = {side: g.body().add_output(x) for side in ("then_branch", "else_branch")}
             x = op.If(True, **branches) + op.Tanh(x) * op.Tanh(x)
-            x = op("Twice", x, domain="local")
+            x = op.RMSNormalization(x @ weight(4, 4) + x @ weight(4, 4), weight(4))
+            turned = op.RotaryEmbedding(x, angles, angles, num_heads=2)
+            x = op.Attention(turned, x, x, q_num_heads=2, kv_num_heads=2)
+            x = op("Twice", x * g.constant(weight(4), f"gain{index}"), domain="local")
             op.Exp(x)
     model = g.add_output(x).to_model()
+    for index in range(count):
+        model.graph.input.append(helper.make_tensor_value_info(f"gain{index}", 1, [4]))
     model.functions.append(
         onnx.parser.parse_function(
-            '<domain: "local", opset_import: ["": 20]> Twice (p) => (q) { q = Add(p, p) }'
+            '<domain: "local", opset_import: ["": 23]> Twice (p) => (q) { q = Add(p, p) }'
         )
     )
     model.graph.output[0].type.CopyFrom(model.graph.input[0].type)

@@ -3,6 +3,11 @@
 import graphedit as ge
 from benchmarks.measure import measured
 
+KINDS = ("rms_norm", "rotary_embedding", "attention")
+FUSIONS, INVERSES = (
+    [getattr(ge.passes, f"{way}_{kind}") for kind in KINDS] for way in ("fuse", "decompose")
+)
+
 
 def _shapes(g):
     return [tensor.shape for tensor in g.tensors]
@@ -12,6 +17,12 @@ def reading_shapes(results, source):
     g = ge.load(source)
     with measured(results, "shapes"):
         _shapes(g)
+
+
+def fusing(results, source):
+    g = ge.load(source).convert_opset(23)
+    with measured(results, "fusing"):
+        g.apply(FUSIONS)
 
 
 def fixing_piper(results, source):

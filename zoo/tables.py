@@ -2,10 +2,14 @@
 
 import graphedit as ge
 from benchmarks.measure import medians, once
+from tests.differential.judge import gap
 from tests.sizes import unresolved, wrong_sizes
+from tests.support import run
 from zoo.inputs import SIZES, feeds
+from zoo.probes import FUSIONS, INVERSES
 
 RUNS = 3
+TRANSFORMERS = ("smollm", "minilm", "dinov2", "distilbert", "whisper", "e5", "ocr_rec")
 
 
 def sizes(paths):
@@ -32,7 +36,32 @@ def fixing(paths):
     return []
 
 
-TABLES = (sizes, fixing)
+def fusions(paths):
+    kinds = ["RMSNormalization", "RotaryEmbedding", "Attention"]
+    _start("Fusions", ["Model", *kinds, "Nodes", "Fused", "CPU ms", "Error", "Error, back"])
+    faults = []
+    for name in [name for name in TRANSFORMERS if name in paths]:
+        many_feeds = [feeds(name, full=True, **chosen) for chosen in SIZES]
+        expected = [run(paths[name], each) for each in many_feeds]
+        with ge.load(paths[name]) as g:
+            before = len(g.nodes)
+            g.convert_opset(23).apply(FUSIONS)
+            counts = [*(len(g.find(kind)) for kind in kinds), before, len(g.nodes)]
+            errors = [_error(g.apply(steps), many_feeds, expected) for steps in ([], INVERSES)]
+        took = _milliseconds("fusing", paths[name])["fusing"]
+        _row([name, *(f"{n:,}" for n in counts), took, *(f"{error:.0e}" for error in errors)])
+        faults += [f"{name}: the fusions change its outputs"] * (not max(errors) < 1e-4)
+    return faults
+
+
+TABLES = (sizes, fixing, fusions)
+
+
+def _error(g, many_feeds, expected):
+    """The largest difference in any output, as a share of its largest value."""
+    model = g.to_model()
+    runs = zip(many_feeds, expected, strict=True)
+    return max(gap(run(model, each), wanted) for each, wanted in runs)
 
 
 def _runs_unfed(path):

@@ -14,23 +14,34 @@ from graphedit.passes.fusions.activations import (
     fuse_gelu,
     fuse_hard_swish,
 )
+from graphedit.passes.fusions.attention.decompose import decompose_attention
+from graphedit.passes.fusions.attention.fuse import fuse_attention
 from graphedit.passes.fusions.batch_norm import fold_batch_norm
 from graphedit.passes.fusions.layer_norm import decompose_layer_norm, fuse_layer_norm
 from graphedit.passes.fusions.parallel_matmuls import merge_parallel_matmuls
+from graphedit.passes.fusions.rms_norm import decompose_rms_norm, fuse_rms_norm
+from graphedit.passes.fusions.rotary.decompose import decompose_rotary_embedding
+from graphedit.passes.fusions.rotary.fuse import fuse_rotary_embedding
 from graphedit.passes.layout.convolution import matmul_to_conv
 from graphedit.passes.layout.transposes import cancel_transposes
 
 __all__ = [
     "cancel_transposes",
+    "decompose_attention",
     "decompose_gelu",
     "decompose_hard_swish",
     "decompose_layer_norm",
+    "decompose_rms_norm",
+    "decompose_rotary_embedding",
     "fold_batch_norm",
     "fold_constants",
     "freeze_initializers",
+    "fuse_attention",
     "fuse_gelu",
     "fuse_hard_swish",
     "fuse_layer_norm",
+    "fuse_rms_norm",
+    "fuse_rotary_embedding",
     "inline_constant_ifs",
     "inline_functions",
     "matmul_to_conv",

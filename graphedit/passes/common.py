@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -117,3 +117,16 @@ def absorb(node: Node, tensor: Tensor) -> None:
     """Remove a node whose work the maker of `tensor` now does. That takes its output's name."""
     with replacing(node) as replacement:
         replacement.finish([tensor], rename=True)
+
+
+def decompose_each(
+    graph: Graph, op_type: str, spelled_out: Callable[[Node], Sequence[Tensor | None]]
+) -> Graph:
+    """Replace each sound node of this operator by what `spelled_out` builds for its outputs."""
+
+    def decompose(node: Node) -> None:
+        with replacing(node) as replacement:
+            replacement.finish(spelled_out(node))
+
+    graph.find(op_type, where=is_sound).each(decompose)
+    return graph

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import onnx
 
-from tests.differential import models
+from tests.differential.blocks import Block
 from tests.differential.edits import EDITS
 from tests.differential.judge import UnjudgedError
-from tests.differential.trials import KINDS, Verdict, original_of, verdict_on
+from tests.differential.trials import KINDS, Verdict, original_of, subject_of, verdict_on
 
 PATIENCE_IN_SECONDS = 300
 
@@ -62,6 +62,7 @@ def _arguments(given):
     )
     add("--graphs", type=int, default=200, help="how many random graphs (default: 200)")
     add("--first", type=int, default=0, metavar="SEED", help="the seed of the first")
+    add("--blocks", action="store_true", help="draw parts of transformers, at opset 23")
     add("--only", action="append", choices=EDITS, metavar="EDIT", help="one of: %(choices)s")
     add("--list", action="append", choices=KINDS, default=["fault"], help="print these too")
     add("--show", action="store_true", help="print each random graph")
@@ -75,12 +76,13 @@ def _arguments(given):
 def main(given=None):
     options, start = _arguments(given), time.monotonic()
     files = [f for p in options.paths for f in (sorted(p.rglob("*.onnx")) if p.is_dir() else [p])]
-    sources = files or range(options.first, options.first + options.graphs)
+    seeds = range(options.first, options.first + options.graphs)
+    sources = files or [Block(seed) if options.blocks else seed for seed in seeds]
     names, worker = options.only or list(EDITS), Worker()
     counts, faulty, left_out = Counter(), set(), 0
     for source in sources:
         if options.show and not files:
-            print(onnx.printer.to_text(models.random_subject(source).model))
+            print(onnx.printer.to_text(subject_of(source).model))
         verdicts = worker.verdicts(source, names)
         left_out += verdicts is None
         for verdict in verdicts or ():

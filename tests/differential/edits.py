@@ -74,6 +74,14 @@ def all_passes(trial):
     trial.checks_sizes = True
 
 
+def there_and_back(trial):
+    """Each fusion of a transformer and its inverse, in turn."""
+    kinds, steps = ["attention", "rms_norm", "rotary_embedding"], ["fuse", "decompose"] * 2
+    for step in steps[trial.rng.randrange(2) :][:3]:
+        trial.graph.apply([getattr(ge.passes, f"{step}_{kind}") for kind in kinds])
+    trial.checks_sizes = True
+
+
 def check(trial):
     """What onnx's checker takes and onnxruntime runs has no fault, and saving changes nothing."""
     try:
@@ -396,5 +404,6 @@ EDITS = {name: partial(one_pass, name) for name in ge.passes.__all__} | {
         *(fix_dims, set_batch, simplify, to_conv, to_einsum, inline, wrap_transpose, extract),
         *(split, merge, save_and_load, check, slices, relayout, assume, to_function),
         share_function,
+        there_and_back,
     )
 }

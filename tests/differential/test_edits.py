@@ -9,6 +9,7 @@ import pytest
 
 import graphedit as ge
 from tests.differential import edits, trials
+from tests.differential.blocks import Block
 from tests.differential.judge import UnjudgedError
 
 # For each edit: how many graphs it gets, and how many of them it must change, and rightly so.
@@ -55,20 +56,36 @@ FLOORS = {
     "to_function": (80, 65),
     "wrap_transpose": (30, 22),
 }
+# The same for the edits that get parts of transformers.
+BLOCK_FLOORS = {
+    "decompose_attention": (200, 15),
+    "decompose_rms_norm": (100, 9),
+    "decompose_rotary_embedding": (100, 9),
+    "fuse_attention": (300, 45),
+    "fuse_rms_norm": (200, 15),
+    "fuse_rotary_embedding": (200, 20),
+    "there_and_back": (100, 50),
+}
 original_of = cache(trials.original_of)
 
 
 def verdicts(name, count):
-    for seed in range(count):
+    for seed in map(Block, range(count)) if name in BLOCK_FLOORS else range(count):
         try:
             yield trials.verdict_on(seed, original_of(seed), name)
         except UnjudgedError:  # An older onnxruntime lacks a kernel.
             continue
 
 
-@pytest.mark.parametrize("name", FLOORS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        *FLOORS,
+        *(pytest.param(n, marks=pytest.mark.needs(onnxruntime="1.32")) for n in BLOCK_FLOORS),
+    ],
+)
 def test_an_edit_keeps_results_and_often_succeeds(name):
-    count, floor = FLOORS[name]
+    count, floor = (FLOORS | BLOCK_FLOORS)[name]
     found = list(verdicts(name, count))
     faults = [f"python -m tests.differential {v}" for v in found if v.kind == "fault"]
     assert not faults, "\n".join(faults)
@@ -76,8 +93,8 @@ def test_an_edit_keeps_results_and_often_succeeds(name):
 
 
 def test_every_pass_and_every_edit_has_a_floor():
-    assert {*ge.passes.__all__, *edits.EDITS} == FLOORS.keys()
-    assert all(floor > 0 for _, floor in FLOORS.values())
+    assert {*ge.passes.__all__, *edits.EDITS} == {*FLOORS, *BLOCK_FLOORS}
+    assert all(floor > 0 for _, floor in (FLOORS | BLOCK_FLOORS).values())
 
 
 def test_every_public_transform_has_joined():

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import graphedit as ge
 from tests.differential import models
+from tests.differential.blocks import Block, block_subject
 from tests.differential.edits import EDITS, NothingToEditError, Trial
 from tests.differential.judge import Original, UnjudgedError, WrongError
 from tests.support import data
@@ -27,11 +28,15 @@ class Verdict(NamedTuple):
         return f"{where} --only {self.edit}: {' '.join(self.reason.split()):.400}"
 
 
+def subject_of(source):
+    return block_subject(source) if isinstance(source, Block) else models.random_subject(source)
+
+
 def original_of(source):
-    """For a seed or a path. Raises `UnjudgedError` for a random graph that came out invalid."""
+    """For a seed, a block or a path. Raises `UnjudgedError` for a random graph that came out invalid."""
     if isinstance(source, Path):
         return Original(models.stored_subject(source))
-    original = Original(models.random_subject(source))
+    original = Original(subject_of(source))
     if not (original.is_valid and original.runs):
         raise UnjudgedError("The original is invalid, or does not run")
     return original

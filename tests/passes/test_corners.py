@@ -259,6 +259,9 @@ def test_folding_a_batch_norm_does_not_copy_a_weight():
         "y = Squeeze(x, w)",
         'y = Shape<start = "a">(x)',
         "y = LayerNormalization(x)",
+        "y = RMSNormalization(x)",
+        "y = Attention(x, x)",
+        "s = MatMul(x) p = Softmax(s) y = MatMul(p, w)",
         "y = LayerNormalization<axis = [1]>(x, v)",
         "g = Gemm(x) y = BatchNormalization(g, v, v, v, v)",
         "g = Gemm(x, w) y = BatchNormalization(g, v, v, v)",
@@ -270,7 +273,7 @@ def test_folding_a_batch_norm_does_not_copy_a_weight():
 )
 def test_a_malformed_node_is_left_alone(nodes):
     weights = {"w": floats(4, 4), "v": floats(4) ** 2, "odd": floats(7)}
-    g = graph(f"(float[2,4] x) => (float[2,4] y) {{ {nodes} }}", 20, **weights)
+    g = graph(f"(float[2,4] x) => (float[2,4] y) {{ {nodes} }}", 23, **weights)
     before = ops(g)
     g.apply([getattr(passes, name) for name in passes.__all__ if name != "matmul_to_conv"])
     assert ops(g) == before

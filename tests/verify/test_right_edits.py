@@ -1,7 +1,9 @@
 """Right edits that change what is inside a model. `verify` must pass them without a word."""
 
 import numpy as np
+import onnxruntime
 import pytest
+from packaging.version import Version
 
 import graphedit as ge
 from tests.support import floats, graph, model
@@ -135,8 +137,12 @@ def test_an_input_that_sets_a_size_is_kept_small():
 
 
 def every_pass(g):
-    g.convert_opset(max(g.opset, 20))
     names = [name for name in ge.passes.__all__ if not name.startswith("decompose")]
+    if Version(onnxruntime.__version__) >= Version("1.32"):
+        g.convert_opset(23)
+    else:
+        g.convert_opset(max(g.opset, 20))
+        names = [name for name in names if not hasattr(getattr(ge.passes, name), "explain")]
     return g.apply(*(getattr(ge.passes, name) for name in names))
 
 

@@ -102,7 +102,7 @@ def fuse_layer_norm(graph: Graph) -> Graph:
     return graph
 
 
-def _normalized_axes(node: Node) -> list[int]:
+def normalized_axes(node: Node) -> list[int]:
     x, axis = node.inputs[0], node.argument("axis", -1)
     rank, counts_back = len(x.proved_shape or ()), node.graph.opset >= _FIRST_NEGATIVE_AXES
     require(
@@ -113,7 +113,7 @@ def _normalized_axes(node: Node) -> list[int]:
     return [axis if counts_back else axis + rank for axis in axes]
 
 
-def _in_type_of(tensor: Tensor, model: Tensor) -> Any:
+def in_type_of(tensor: Tensor, model: Tensor) -> Any:
     op = tensor.graph.op
     if model.dtype is not None:
         return tensor if tensor.dtype == model.dtype else op.Cast(tensor, to=model.dtype)
@@ -126,7 +126,7 @@ def _in_type_of(tensor: Tensor, model: Tensor) -> Any:
 
 def _spelled_out(node: Node) -> list[Tensor | None]:
     """onnxruntime writes the operator below opset 17 too, where no schema gives the defaults."""
-    op, (x, scale, *bias), axes = node.graph.op, node.inputs, _normalized_axes(node)
+    op, (x, scale, *bias), axes = node.graph.op, node.inputs, normalized_axes(node)
     # The statistics are taken in float32: the squares of 16-bit floats overflow.
     may_be_narrow = x.dtype is None or x.dtype.itemsize < 4
     wide = op.Cast(x, to=np.float32) if may_be_narrow else x
@@ -134,7 +134,7 @@ def _spelled_out(node: Node) -> list[Tensor | None]:
     centred = wide - mean
     deviation = op.Sqrt(op.ReduceMean(centred**2, axes=axes) + node.argument("epsilon", 1e-5))
     is_alike = scale.dtype is None and node.graph.opset >= _FIRST_DEFINITION
-    result = _in_type_of(centred / deviation, x if is_alike else scale) * scale
+    result = in_type_of(centred / deviation, x if is_alike else scale) * scale
     results = [result + bias[0] if bias and bias[0] else result]
     for index, output in enumerate(node.outputs[1:]):
         statistic = None

@@ -1,0 +1,1 @@
+"""Attention: recognizing it in any spelling, and writing it as one operator or as many."""
