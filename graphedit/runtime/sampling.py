@@ -21,7 +21,7 @@ from graphedit.errors import EditError, RunError, suggestion
 from graphedit.ops import facts
 from graphedit.ops.facts import Fact
 from graphedit.ops.typed_sizes import whole_number
-from graphedit.runtime import sample_values, sizes
+from graphedit.runtime import footprint, sample_values, sizes
 from graphedit.storage import arrays
 from graphedit.symbolic import Expr, Size, symbol
 from graphedit.symbolic.solve import Solver
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 Feeds = Mapping[str, Any]
 Dims = Mapping[str, int | Sequence[int]]
 _MOST_GUESSED_ELEMENTS = 2**24
+_LARGEST_GUESSED_TENSOR = 1 << 30
 
 
 @dataclass(frozen=True)
@@ -171,10 +172,18 @@ class Sampler:
         ladder = [replace(p, batch=batch) for batch in batches for p in _LADDER] + _LADDER
         for plan in (*ladder, *(replace(p, takes_hints=False) for p in ladder)):
             shapes = tuple(self.shapes_of(plan).values())
-            is_modest = not seen or sum(map(math.prod, shapes)) <= _MOST_GUESSED_ELEMENTS
-            if shapes not in seen and is_modest:
+            if shapes not in seen and (not seen or self._is_modest(plan)):
                 seen.add(shapes)
                 yield plan
+
+    def _is_modest(self, plan: Plan) -> bool:
+        """A modest input may still be squared inside, as a sequence is by attention."""
+        shapes = self.shapes_of(plan)
+        if sum(map(math.prod, shapes.values())) > _MOST_GUESSED_ELEMENTS:
+            return False
+        inner = footprint.computed_types(self.model) if plan.size > _SIZES[0] else ()
+        sized = footprint.Footprint(self.model, shapes)
+        return all((sized.bytes(fact) or 0) <= _LARGEST_GUESSED_TENSOR for fact in inner)
 
     def _wishes(self, plan: Plan) -> dict[Atom, int]:
         """The plan's size for each symbol that is still open."""

@@ -128,7 +128,14 @@ class SizeAims:
             room = _MOST if limit or leaf in self.lengths or not self.lengths else _MODEST
             self.out_of_reach += [size] * (room == _MOST < self.cost(plans[0]))
             yield [plan for plan in plans if self.cost(plan) <= room]
-        yield [furthest] * (self.cost(furthest) <= _CHEAP)
+        yield [furthest] * (self.cost(furthest) <= _CHEAP and not self._has_open_loop)
+
+    @cached_property
+    def _has_open_loop(self) -> bool:
+        """Whether a Loop makes a tensor that may grow with any power of a length."""
+        loops = self.pair.reference.find("Loop")
+        made = (inference.fact(t) for node in loops for t in scopes.present(node._outputs))
+        return any(not fact.is_complete for fact in made)
 
     def _narrowed_at(self, leaf: Atom) -> Iterator[int]:
         """Sizes that the edited model rules out, and the reference does not."""

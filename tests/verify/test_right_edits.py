@@ -6,6 +6,7 @@ import pytest
 from packaging.version import Version
 
 import graphedit as ge
+from graphedit.runtime.sampling import Sampler
 from tests.support import floats, graph, model
 from tests.verify.outcomes import said, variants
 
@@ -154,3 +155,28 @@ def test_the_passes_on_tiny_exports(name, tiny):
 @pytest.mark.parametrize("name", ["silero", "ocr_cls", "minilm"])
 def test_the_passes_on_real_models(name, real):
     assert said(every_pass(ge.load(real(name))), real(name)) == ""
+
+
+def test_no_guessed_length_makes_a_huge_tensor_inside():
+    g = graph(
+        "(float[2,L,2] x) => (float[2,L,L] y) { t = Transpose<perm = [0, 2, 1]>(x) y = MatMul(x, t) }"
+    )
+    lengths = [plan.size for plan in Sampler.of(g, None, None).plans()]
+    assert max(lengths) == 1024
+
+
+def test_a_loop_whose_result_may_grow_steeply_is_not_stretched(monkeypatch):
+    text = """(float[N,1] x) => (float[?,?,?] y) <int64 first = {0}> {
+        sizes = Shape(x) n = Gather(sizes, first)
+        last, all = Loop(n, "", x) <body = turn (int64 i, bool c, float[] a)
+            => (bool d, float[] b, float[] square) {
+            d = Identity(c) b = Identity(a) t = Transpose(a) square = MatMul(x, t) }>
+        y = Relu(all) }"""
+    lengths, feeds = [], Sampler.feeds
+    monkeypatch.setattr(
+        Sampler,
+        "feeds",
+        lambda self, plan: lengths.append(self.shapes_of(plan)["x"][0]) or feeds(self, plan),
+    )
+    assert said(*variants(text, ("Relu(all)", "Max(all, z)"), weights={"z": F(0)})) == ""
+    assert max(lengths) == 67
