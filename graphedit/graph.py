@@ -22,6 +22,7 @@ from graphedit.edits.chaining import Chainable
 from graphedit.edits.selection import Handles, Selection
 from graphedit.errors import EditError, LoadError, NotFoundError, suggestion
 from graphedit.node import Node
+from graphedit.passes import optimize
 from graphedit.reports import compare, cuts, diff, digraph, history, stats, to_json
 from graphedit.rewrite import driver
 from graphedit.runtime import run, sampling
@@ -182,6 +183,7 @@ class Graph(ScopeState, Chainable, Shown):
     set_batch = batch.set_batch
     convert_opset = versions.convert_opset
     simplify = simplify.simplify
+    optimize = optimize.optimize
 
     extract = extract.extract
     split = split.split

@@ -60,6 +60,18 @@ def is_sound(node: Node) -> bool:
     return is_settled(node) and not build.violation(node)
 
 
+def is_quantized(node: Node) -> bool:
+    """Whether it is a QuantizeLinear or a DequantizeLinear, or the operator of a unit of them.
+
+    Runtimes fuse such a unit only as it stands.
+    """
+    makers = (t.producer for t in node.inputs if t is not None)
+    if any(n is not None and n.op_type == "DequantizeLinear" for n in (node, *makers)):
+        return True
+    readers = (n for t in node.outputs if t is not None for n in reading.uses(t))
+    return any(n.op_type == "QuantizeLinear" for n in (node, *readers))
+
+
 def byte_count(tensor: Any) -> int:
     """0 unless its type and all its sizes are proved."""
     shape = tensor.proved_shape

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any, overload
 
-from graphedit.core.ir.journal import Entry, Record
+from graphedit.core.ir.journal import Entry, Record, Recurring
 from graphedit.core.ir.state import NodeState, TensorState
 from graphedit.core.mutate import primitives
 from graphedit.display import words
@@ -18,8 +19,8 @@ from graphedit.display.card import MOST_ROWS, Card, Shown, Table, count
 class Step(Shown):
     """One undo step: the nodes `added` and `removed`, by operator.
 
-    `changed` counts the other nodes and tensors that it touched. A step made by `apply` has
-    one of its `parts` for each pass.
+    `changed` counts the other nodes and tensors that it touched. A step made by `apply` or
+    `optimize` has one of its `parts` for each pass.
     """
 
     label: str
@@ -29,14 +30,15 @@ class Step(Shown):
     parts: tuple[Step, ...] = ()
 
     def _rows(self, number: object, indent: str = "") -> list[tuple[object, ...]]:
+        is_list = len(self.parts) > 1 and ", " in self.label
         own = (
             number,
-            indent + (f"{len(self.parts)} passes" if len(self.parts) > 1 else self.label),
+            indent + (f"{len(self.parts)} passes" if is_list else self.label),
             words.tally(self.added, 3),
             words.tally(self.removed, 3),
             self.changed or "",
         )
-        parts = self.parts if len(self.parts) > 1 else ()
+        parts = () if [part.label for part in self.parts] == [self.label] else self.parts
         return [own, *(row for part in parts for row in part._rows("", "↳ "))]
 
     def _card(self) -> Card:
@@ -109,8 +111,11 @@ class History(Shown, Sequence[Step]):
         entry = self._entries[index]
         if isinstance(entry, Step):
             return entry
-        parts = (_step(name, entry.records[start:end]) for name, start, end in entry.parts)
-        return _step(entry.label, entry.records, parts)
+        parts: dict[object, tuple[str, list[Record]]] = {}
+        for number, (name, start, end) in enumerate(entry.parts):
+            key = name if isinstance(name, Recurring) else number
+            parts.setdefault(key, (str(name), []))[1].extend(entry.records[start:end])
+        return _step(entry.label, entry.records, starmap(_step, parts.values()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has the steps alone, since their records lead to the whole graph."""

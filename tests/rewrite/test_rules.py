@@ -236,7 +236,7 @@ def test_apply_names_the_pass_that_changed_the_outputs():
 def test_one_script_gives_the_same_bytes_under_any_hash_seed():
     script = (
         "import graphedit as ge, hashlib; p = ge.passes\n"
-        "g = ge.example().apply(*[getattr(p, n) for n in sorted(p.__all__)], p.cancel_transposes)\n"
+        "g = ge.example().convert_opset(23).apply(*[getattr(p, n) for n in sorted(p.__all__)], p.cancel_transposes)\n"
         "print(hashlib.sha256(g.to_model().SerializeToString()).hexdigest())"
     )
     digests = {

@@ -19,6 +19,12 @@ V = TypeVar("V")
 Record = tuple[Callable[[Any, Any], None], Any, Any, Any]
 
 
+class Recurring(str):
+    """The label of a pass that takes turns with others. The history adds up its parts."""
+
+    __slots__ = ()
+
+
 @dataclass(slots=True)
 class Entry:
     """One undo step."""

@@ -51,6 +51,12 @@ def until_next_edit(question: Callable[[Node], T]) -> Callable[[Node], T]:
     return remembering
 
 
+def edited_since(scope: Graph, mark: int) -> list[Node]:
+    """The nodes that are there now, and that the open step's records from `mark` on name."""
+    subjects = [record[1] for record in scope._doc.journal.records[mark:]]
+    return list({s: None for s in subjects if s.__class__ is scope._node_type and s._key >= 0})
+
+
 def main_graph(scope: Graph) -> Graph:
     return scope._doc.main
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from graphedit.core.ir import constants, scopes
+from graphedit.core.ir.journal import Recurring
 from graphedit.core.mutate import primitives
 from graphedit.errors import EditError
 from graphedit.interrupts import Guarded
@@ -156,6 +157,15 @@ def part(scope: Graph, label: str) -> Iterator[None]:
     start, inner_parts = len(journal.records), len(journal.parts)
     yield
     journal.parts[inner_parts:] = [(label, start, len(journal.records))]
+
+
+def note_part(scope: Graph, label: str, start: int) -> None:
+    """Add the records from `start` on to what the history shows under this label."""
+    journal = scope._doc.journal
+    while journal.parts and journal.parts[-1][2] > start:
+        journal.parts.pop()
+    if len(journal.records) > start:
+        journal.parts.append((Recurring(label), start, len(journal.records)))
 
 
 def unless_unused(constant: Tensor) -> Tensor:

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from graphedit.core.ir import constants, scopes, weight_counts
-from graphedit.ops import Trait
+from graphedit.core.ir import scopes, weight_counts
 from graphedit.passes.common import (
     bias_after,
     constant_or_zero,
+    is_quantized,
     is_sound,
     narrowed,
     replacing,
@@ -38,12 +38,6 @@ class _Product(NamedTuple):
     @property
     def result(self) -> Tensor:
         return self.nodes[-1].output
-
-
-def _is_quantized(x: Tensor, result: Tensor) -> bool:
-    """Runtimes fuse DequantizeLinear, an operator and QuantizeLinear only as they stand."""
-    follows = x.producer is not None and constants.entry_of(x.producer).has(Trait.DEQUANTIZES)
-    return follows or any(node.op_type == "QuantizeLinear" for node in result.consumers)
 
 
 def _weights_shape(node: Node) -> tuple[Any, ...]:
@@ -88,7 +82,7 @@ def _product(node: Node) -> _Product | None:
     else:
         add, bias = bias_after(node) or (None, None)
         found = _Product((node, add) if add else (node,), _weights_shape(node)[-1], bias)
-    is_free = found and not any(_is_quantized(node.inputs[0], n.output) for n in found.nodes)
+    is_free = found and not any(map(is_quantized, found.nodes))
     return found if is_free else None
 
 
