@@ -9,6 +9,7 @@ import pytest
 # Files and folders that still use private fields.
 EXEMPT = {
     "reports/history.py",
+    "rewrite/algebra/matcher.py",
     "rewrite/matcher.py",
     "rewrite/retyping.py",
     "rewrite/screen.py",

@@ -12,6 +12,7 @@ from graphedit.core.mutate import build
 from graphedit.core.mutate.editing import unless_unused
 from graphedit.errors import EditError, listing
 from graphedit.rewrite.pattern import Pattern, constant
+from graphedit.rewrite.values import Folded
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -75,6 +76,9 @@ class Caller:
 
 
 def _as_constant(scope: Graph, value: Array, name: str) -> Tensor:
-    """For a tensor that the pattern captured where this opset has an attribute."""
-    value = value.astype(np.float32) if value.dtype == np.float64 else value
+    """For a tensor that the pattern captured where this opset has an attribute, or folded."""
+    if isinstance(value, Folded):
+        value = value.value
+    elif value.dtype == np.float64:
+        value = value.astype(np.float32)
     return unless_unused(build.loose_constant(scope, value, name))

@@ -11,7 +11,7 @@ from graphedit.display import views, words
 from graphedit.display.card import Card, Shown, plain
 from graphedit.edits.selection import Handles, Selection
 from graphedit.rewrite import values
-from graphedit.rewrite.terms import Bound, Call
+from graphedit.rewrite.terms import CROSSED, Bound, Call
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -29,7 +29,7 @@ class Match(Shown):
     def __init__(self, rule: Rule, pattern: Pattern, bound: Bound, root: Node) -> None:
         self._rule, self._pattern, self._root = rule, pattern, root
         self._tensors: list[Tensor] = list(map(bound.__getitem__, pattern.outputs))
-        self._nodes: list[Node] = []
+        self._nodes: list[Node] = [*bound[CROSSED]] if CROSSED in bound else []
         self._captures: dict[str, Any] = {}
         for key in bound:
             if key.__class__ is Call:

@@ -40,7 +40,7 @@ class Matcher:
         self.pattern, self.reasons = pattern, reasons
         self._screens = self.screens_type()
         self._screen = None if reasons else self._screens.of(pattern.outputs[0])
-        self._steps_left = MOST_STEPS
+        self._methods, self._steps_left = _METHODS, MOST_STEPS
 
     def op_types(self) -> set[str]:
         """The operators at which a match can end."""
@@ -90,7 +90,7 @@ class Matcher:
         self, term: Any, tensor: Tensor | None, bound: Bound, reader: Node | None, slot: int
     ) -> Iterable[Bound]:
         """The ways for `term` to be `tensor`, which is input `slot` of `reader`."""
-        method = _METHODS.get(term.__class__) or _METHODS[object]
+        method = self._methods.get(term.__class__) or Matcher._literal
         ways = method(self, term, tensor, bound, reader, slot)
         if ways is None and self.reasons:
             self.reasons.wrong_tensor(bound, term, tensor, reader, slot)
@@ -151,6 +151,8 @@ class Matcher:
     ) -> Iterable[Bound] | None:
         fits = term is None and tensor is None
         fits = fits or (reader is not None and values.is_literal(term, tensor, reader, slot))
+        if fits and self.pattern.is_algebraic and tensor is not None and reader is not None:
+            fits = not values.may_add_axis(term, tensor, reader)
         # An explanation measures progress by how much is bound.
         return [{**bound, object(): None} if self.reasons else bound] if fits else None
 
@@ -223,7 +225,6 @@ _METHODS: dict[type, Callable[..., Iterable[Bound] | None]] = {
     Capture: Matcher._capture,
     Either: Matcher._either,
     Output: Matcher._output,
-    object: Matcher._literal,
 }
 
 

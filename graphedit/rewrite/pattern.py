@@ -27,7 +27,8 @@ constant: Any = _Constant()
 
 
 class Pattern:
-    def __init__(self, fn: Callable[..., Any]) -> None:
+    def __init__(self, fn: Callable[..., Any], is_algebraic: bool = False) -> None:
+        self.is_algebraic = is_algebraic
         self.captures: list[Capture] = []
         self.variadic: Variadic | None = None
         self.others: OtherAttributes | None = None

@@ -13,10 +13,13 @@ from graphedit.display import words
 from graphedit.display.card import count
 from graphedit.errors import listing
 from graphedit.rewrite import defaults, values
+from graphedit.rewrite.algebra import forms
 from graphedit.rewrite.terms import Bound, Call, Capture, Output, Term, Variadic, heads
 
 if TYPE_CHECKING:
     from graphedit.node import Node
+    from graphedit.rewrite.algebra.formulas import Formula
+    from graphedit.rewrite.algebra.regions import Region
     from graphedit.tensor import Tensor
 
 
@@ -49,6 +52,31 @@ class Reasons:
         here, there = (listing(t and t.name for t in each) for each in (found, bound[term]))
         reason = f"*{term.name} is {here} at {scopes.label(node)}, and {there} elsewhere"
         self._note(bound, f"{reason} in the pattern", 0.9)
+
+    def other_arithmetic(
+        self, bound: Bound, root: Tensor, region: Region | None, formula: Formula, *, is_float: bool
+    ) -> None:
+        reason = _computes(root, region, formula)
+        if not is_float:
+            kind = "The type is unknown" if root.dtype is None else f"These are {root.dtype}"
+            reason += f". {kind}, and only on floats does a Div count as a product"
+        if region is None:
+            self._note(bound, reason, 0.3)
+            return
+        # The nearest reading has the pattern's operators among its leaves, and as many leaves.
+        wanted = {head.call.op_type for leaf in formula.made for head in heads(leaf)}
+        shared = wanted & {leaf.producer.op_type for leaf in region.leaves if leaf.producer}
+        gap = abs(len(forms.leaves(region.form)) - formula.reads) + 4 * len(wanted - shared)
+        gap += sum(leaf.is_constant for leaf in region.leaves)
+        # Pairing begins with two entries more, and the choices.
+        self._note(bound, reason, 2.3 + len(formula.choices) + 0.1 / (1 + gap))
+
+    def other_numbers(self, bound: Bound, root: Tensor, region: Region, formula: Formula) -> None:
+        self._note(bound, f"{_computes(root, region, formula)}: the numbers differ", 0.9)
+
+    def adds_axes(self, bound: Bound, number: Tensor) -> None:
+        about = f"the constant {number.name!r} has shape {list(number.shape or ())}"
+        self._note(bound, f"{about}, and it is not proved that this adds no axis to the result", 1)
 
     def gave_up(self) -> None:
         self.best = (
@@ -83,6 +111,14 @@ class Reasons:
         wanted = next(heads(term)).call.op_type
         reason = f"no {wanted} near {scopes.label(root)} gives the pattern's next output"
         self._note(bound, reason, 0)
+
+
+def _computes(root: Tensor, region: Region | None, formula: Formula) -> str:
+    assert root.producer is not None
+    found = "something else, or of more tensors"
+    if region is not None:
+        found = forms.text(region.form, lambda leaf: repr(leaf.name))
+    return f"{scopes.label(root.producer)} computes {found}, and the pattern has {formula}"
 
 
 def _wanted(term: Any, bound: Bound) -> str:

@@ -15,12 +15,14 @@ from graphedit.display.card import brief, count
 from graphedit.edits.replace import Replacement
 from graphedit.errors import EditError
 from graphedit.rewrite import retyping
+from graphedit.rewrite.algebra.matcher import AlgebraicMatcher
 from graphedit.rewrite.arguments import Caller
 from graphedit.rewrite.match import Match
 from graphedit.rewrite.matcher import Matcher
 from graphedit.rewrite.pattern import Pattern
 from graphedit.rewrite.reasons import Reasons
 from graphedit.rewrite.retyping import Retypings
+from graphedit.rewrite.terms import Either
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -41,13 +43,16 @@ def require(condition: object, message: str = "a requirement is not met") -> Non
         raise DeclinedError(message)
 
 
-def rule(*patterns: Callable[..., Any]) -> Callable[[Callable[..., Any]], Rule]:
+def rule(
+    *patterns: Callable[..., Any], algebraic: bool = False
+) -> Callable[[Callable[..., Any]], Rule]:
     """Make a `Rule` of the decorated replacement. Several patterns are alternatives.
 
     A pattern takes `op`, then names that capture tensors, then keyword-only names that capture
     attributes. `*xs` captures any number of inputs, and `**attrs` the attributes that are not
     named. Its `op` also has `one_of`, `elementwise` and `maybe`. The replacement takes `op`, any of
-    those names, and optionally `match`.
+    those names, and optionally `match`. With `algebraic=True`, sums and products match in any order
+    and association, and wherever their numbers stand.
 
     >>> @ge.rule(lambda op, x: op.Relu(x))
     ... def relu_as_max(op, x):
@@ -57,7 +62,7 @@ def rule(*patterns: Callable[..., Any]) -> Callable[[Callable[..., Any]], Rule]:
     """
     if not patterns or not all(map(callable, patterns)):
         raise EditError("rule() takes one or more patterns, such as lambda op, x: op.Relu(x).")
-    recorded = [Pattern(pattern) for pattern in patterns]
+    recorded = [Pattern(pattern, algebraic) for pattern in patterns]
     return lambda replacement: Rule(recorded, replacement)
 
 
@@ -68,7 +73,7 @@ class Rule:
         functools.update_wrapper(self, replacement, updated=())
         self._label = str(getattr(replacement, "__name__", "rule"))
         self._patterns, self._caller = patterns, Caller(replacement, self._label, patterns)
-        self._matchers = [Matcher(pattern) for pattern in patterns]
+        self._matchers = [matcher for pattern in patterns for matcher in _matchers(pattern)]
 
     @property
     def name(self) -> str:
@@ -102,7 +107,8 @@ class Rule:
         reasons = []
         for pattern in self._patterns:
             failures, declined = Reasons(), ""
-            for bound in Matcher(pattern, failures).at(scopes.live_node(node)):
+            matchers = _matchers(pattern, failures)
+            for bound in (b for each in matchers for b in each.at(scopes.live_node(node))):
                 match = Match(self, pattern, bound, node)
                 objection = self._objection(match)
                 if objection is None:
@@ -232,6 +238,15 @@ class Rule:
                 f"and gave {returned!r:.80}. To decline a match, use require()."
             )
         return [build.in_place_of(old, item) for old, item in zip(olds, given, strict=True)]
+
+
+def _matchers(pattern: Pattern, reasons: Reasons | None = None) -> list[Matcher]:
+    if not pattern.is_algebraic:
+        return [Matcher(pattern, reasons)]
+    # As it is spelt goes first, unless that could pass over an `op.maybe` that is spelt otherwise.
+    both = [Matcher(pattern), AlgebraicMatcher(pattern, reasons)]
+    has_maybe = any(isinstance(term, Either) and term.is_maybe for term in pattern.terms)
+    return both[::-1] if has_maybe else both
 
 
 def _is_no_change(old: Tensor, new: Tensor) -> bool:

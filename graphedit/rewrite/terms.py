@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # What each capture, call and output of a pattern stands for so far.
 Bound = dict[object, Any]
+# Under this key are the nodes that arithmetic took in, since no call stands for each.
+CROSSED = object()
 # A commutative node with more inputs than this is matched in its own order alone.
 MOST_PERMUTED = 6
 

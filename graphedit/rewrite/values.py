@@ -20,6 +20,16 @@ if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
 
+class Folded(np.ndarray[Any, Any]):
+    """A captured constant that the model does not hold, such as the 0.25 of `x / 4`."""
+
+    is_constant = True
+
+    @property
+    def value(self) -> arrays.Array:
+        return np.asarray(self)
+
+
 def same_constant(wanted: Any, actual: arrays.Array) -> bool:
     """Floats may be rounded either way to their dtype. A number also matches shape `[1]`."""
     expected = np.asarray(wanted)
@@ -100,6 +110,13 @@ def differs_in_rank_alone(wanted: Any, tensor: Tensor) -> bool:
 
 def _is_one(size: int) -> bool:
     return size == 1
+
+
+def may_add_axis(wanted: Any, tensor: Tensor, reader: Node) -> bool:
+    """Whether a number that matched shape `[1]` is not proved to meet a tensor with an axis."""
+    held = constants.held(tensor)
+    has_more = held is not None and wanted is not None and len(held.dims) > np.ndim(wanted)
+    return has_more and broadcasts(reader) and not keeps_rank(reader, 1)
 
 
 def broadcasts(node: Node) -> bool:

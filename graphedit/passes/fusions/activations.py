@@ -16,25 +16,20 @@ _ROOT_2, _TANH_SCALE, _CUBIC = math.sqrt(2), math.sqrt(2 / math.pi), 0.044715
 
 
 def _gated(x: Any, sigmoid: Any) -> Any:
-    """`x * (1 + sigmoid) / 2`, in the orders that exporters write."""
-    gate = sigmoid + 1
-    half_gate = gate * 0.5 | gate / 2 | sigmoid * 0.5 + 0.5
-    return (x * gate) * 0.5 | (x * gate) / 2 | (x * 0.5 | x / 2) * gate | x * half_gate
+    return x * (sigmoid + 1) * 0.5
 
 
 def _tanh_argument(x: Any) -> Any:
-    square = x * x | x**2
-    cubic = (x**3 | square * x) * _CUBIC | (x * _CUBIC * x | square * _CUBIC) * x
-    return (x + cubic) * _TANH_SCALE | (x * _TANH_SCALE) * (1 + (x * _CUBIC * x | square * _CUBIC))
+    return (x + x**3 * _CUBIC) * _TANH_SCALE | x * (1 + x**2 * _CUBIC) * _TANH_SCALE
 
 
-@rule(lambda op, x: _gated(x, op.Erf(x / _ROOT_2 | x * (1 / _ROOT_2))))
+@rule(lambda op, x: _gated(x, op.Erf(x / _ROOT_2)), algebraic=True)
 def erf_gelu(op: Builder, x: Tensor, match: Match) -> Any:
     require_fusable(x, match)
     return op.Gelu(x)
 
 
-@rule(lambda op, x: _gated(x, op.Tanh(_tanh_argument(x))))
+@rule(lambda op, x: _gated(x, op.Tanh(_tanh_argument(x))), algebraic=True)
 def tanh_gelu(op: Builder, x: Tensor, match: Match) -> Any:
     require_fusable(x, match)
     return op.Gelu(x, approximate="tanh")
@@ -59,13 +54,11 @@ def decompose_gelu(graph: Graph) -> Graph:
     return graph.rewrite(spelled_out_gelu)
 
 
-def _hard_swish(op: Any, x: Any) -> Any:
-    ramp = op.Clip(x + 3, 0, 6)
-    gate = ramp / 6 | ramp * (1 / 6) | op.HardSigmoid(x, alpha=1 / 6, beta=0.5)
-    return x * ramp / 6 | x * ramp * (1 / 6) | x * gate | (x / 6 | x * (1 / 6)) * ramp
-
-
-@rule(_hard_swish)
+@rule(
+    lambda op, x: x * op.Clip(x + 3, 0, 6) / 6,
+    lambda op, x: x * op.HardSigmoid(x, alpha=1 / 6, beta=0.5),
+    algebraic=True,
+)
 def hard_swish(op: Builder, x: Tensor, match: Match) -> Any:
     require_fusable(x, match)
     return op.HardSwish(x)

@@ -1,0 +1,1 @@
+"""Matching arithmetic by what it computes, for rules with `algebraic=True`."""
