@@ -19,7 +19,7 @@ from graphedit.rewrite.terms import Bound, Call, Capture, Output, Term, Variadic
 if TYPE_CHECKING:
     from graphedit.node import Node
     from graphedit.rewrite.algebra.formulas import Formula
-    from graphedit.rewrite.algebra.regions import Region
+    from graphedit.rewrite.algebra.regions import Region, Surroundings
     from graphedit.tensor import Tensor
 
 
@@ -54,11 +54,11 @@ class Reasons:
         self._note(bound, f"{reason} in the pattern", 0.9)
 
     def other_arithmetic(
-        self, bound: Bound, root: Tensor, region: Region | None, formula: Formula, *, is_float: bool
+        self, bound: Bound, around: Surroundings, region: Region | None, formula: Formula
     ) -> None:
-        reason = _computes(root, region, formula)
-        if not is_float:
-            kind = "The type is unknown" if root.dtype is None else f"These are {root.dtype}"
+        reason = _computes(around.root, region, formula)
+        if not around.is_float:
+            kind = "The type is unknown" if around.dtype is None else f"These are {around.dtype}"
             reason += f". {kind}, and only on floats does a Div count as a product"
         if region is None:
             self._note(bound, reason, 0.3)
@@ -68,8 +68,7 @@ class Reasons:
         shared = wanted & {leaf.producer.op_type for leaf in region.leaves if leaf.producer}
         gap = abs(len(forms.leaves(region.form)) - formula.reads) + 4 * len(wanted - shared)
         gap += sum(leaf.is_constant for leaf in region.leaves)
-        # Pairing begins with two entries more, and the choices.
-        self._note(bound, reason, 2.3 + len(formula.choices) + 0.1 / (1 + gap))
+        self._note({**bound, **formula.choices}, reason, 0.3 + 0.1 / (1 + gap))
 
     def other_numbers(self, bound: Bound, root: Tensor, region: Region, formula: Formula) -> None:
         self._note(bound, f"{_computes(root, region, formula)}: the numbers differ", 0.9)

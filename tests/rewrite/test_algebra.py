@@ -68,8 +68,6 @@ SAME = [
     (lambda op, a: op.Relu(a) / floats(4), lambda op, x, c: c * op.Relu(x)),
     (lambda op, a: 2 * op.Relu(a) * 3, lambda op, x, *, c: op.Relu(x) / c),
     (lambda op, a: op.Relu(a) - floats(4), lambda op, x, c=ge.constant: op.Relu(x) + c),
-    (lambda op, a: op.Exp(a / 2), lambda op, x: op.Exp(op.maybe.Mul(x, 0.5))),
-    (lambda op, a: (a * 2) * op.Exp(a), lambda op, x: (op.Relu(x) | x * 2) * op.Exp(x)),
 ]  # fmt: skip
 OTHER = [
     (lambda op, a: a * 0.2501, lambda op, x: x / 4),
@@ -104,6 +102,16 @@ def test_another_spelling_matches(fn, pattern):
 @pytest.mark.parametrize(("fn", "pattern"), OTHER)
 def test_another_value_does_not(fn, pattern):
     assert not fits_of(fn, pattern)
+
+
+def test_alternatives_open_into_the_arithmetic_around_them():
+    g = built(lambda op, a: op.Exp(a / 2))
+    match = at_output(g, lambda op, x: op.Exp(op.maybe.Mul(x, 0.5)), algebraic=True)
+    assert match["x"].name == "a"
+    g = built(lambda op, a: a * (op.Exp(a) * 2))
+    assert at_output(g, lambda op, x: (op.Relu(x) | x * 2) * op.Exp(x), algebraic=True)
+    with pytest.raises(ge.EditError, match="divides by 0"):
+        ge.rule(lambda op, x: op.Relu(x / 0), algebraic=True)
 
 
 def test_a_released_pattern_stays_literal():

@@ -154,5 +154,5 @@ def _product_text(term: Product, name: Callable[[Any], str]) -> str:
     size = abs(term.coefficient)
     above = [base_text(base) for base, exponent in term.factors if exponent > 0]
     below = [f" / {base_text(base)}" for base, exponent in term.factors if exponent < 0]
-    number = [f"{float(size):.8g}"] * (size != 1 or not above)
-    return "-" * (term.coefficient < 0) + " * ".join(number + above) + "".join(below)
+    number = [f"{size:.8g}" if isinstance(size, float) else str(size)] * (size != 1 or not above)
+    return ("-" if term.coefficient < 0 else "") + " * ".join(number + above) + "".join(below)

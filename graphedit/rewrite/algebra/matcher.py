@@ -16,7 +16,7 @@ from graphedit.rewrite.algebra.formulas import Formula
 from graphedit.rewrite.algebra.pairing import Pairing
 from graphedit.rewrite.matcher import Matcher
 from graphedit.rewrite.screen import Screen, Screens
-from graphedit.rewrite.terms import CROSSED, Bound, Call, Either, Output, heads
+from graphedit.rewrite.terms import CROSSED, Bound, Call, Either, Output, heads, parts
 
 if TYPE_CHECKING:
     from graphedit.node import Node
@@ -64,6 +64,11 @@ class AlgebraicMatcher(Matcher):
     def __init__(self, pattern: Pattern, reasons: Reasons | None = None) -> None:
         super().__init__(pattern, reasons)
         self._arithmetic: dict[Any, Arithmetic] = {}
+        # Now, so that a mistaken pattern is refused as it is defined.
+        around = (term for term in pattern.terms if not formulas.is_arithmetic(term))
+        for term in (*pattern.outputs, *(part for outer in around for part in parts(outer))):
+            if formulas.is_arithmetic(term):
+                self._known(term)
         self._ends = [self._known(a) for a in pattern.anchors if formulas.is_arithmetic(a)]
         self._ends_otherwise = len(self._ends) < len(pattern.anchors)
         self._methods = {**self._methods, Output: _output, Either: _either}
@@ -95,25 +100,29 @@ class AlgebraicMatcher(Matcher):
         self, term: Output, around: regions.Surroundings, bound: Bound
     ) -> Iterator[Bound]:
         root, reasons = around.root, self.reasons
+        tried: list[tuple[regions.Region | None, Formula]] = []
+        fits = False
         for formula in self._known(term).formulas[around.is_float]:
             if any(bound.get(key, index) != index for key, index in formula.choices.items()):
                 continue
-            stops = [t for leaf in formula.leaves if isinstance(t := bound.get(leaf), TensorState)]
+            known = (bound.get(leaf) for leaf in formula.leaves)
+            stops: list[Any] = [each for each in known if isinstance(each, TensorState)]
             may_be_made = partial(self._may_be_made, formula)
-            if reasons:
-                reasons.other_arithmetic(bound, root, None, formula, is_float=around.is_float)
+            tried.append((None, formula))
             for region in around.regions(formula, stops, may_be_made, self.may_go_on):
-                if reasons:
-                    reasons.other_arithmetic(bound, root, region, formula, is_float=around.is_float)
+                tried.append((region, formula))
                 crossed = (*bound.get(CROSSED, ()), *region.nodes)
                 start = {**bound, **formula.choices, term: root, CROSSED: crossed}
                 for extended in Pairing(self, formula, region, around).ways(start):
-                    if (number := region.adding_axes()) is None:
-                        yield extended
-                        continue
-                    if reasons:
-                        reasons.adds_axes(extended, number)
-                    break
+                    if (number := region.adding_axes()) is not None:
+                        if reasons:
+                            reasons.adds_axes(extended, number)
+                        break
+                    fits = True
+                    yield extended
+        for attempt in tried if reasons and not fits else ():
+            assert reasons is not None
+            reasons.other_arithmetic({**bound, term: root, CROSSED: ()}, around, *attempt)
 
     def _may_be_made(self, formula: Formula, tensor: Tensor) -> bool:
         return bool(self.reasons) or any(self._may_be(leaf, tensor) for leaf in formula.made)

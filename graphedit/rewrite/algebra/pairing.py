@@ -86,8 +86,8 @@ class Pairing:
             if is_zero != (not theirs.coefficient):
                 self._note_numbers(extended)
                 continue
-            ratio = (wanted or 1) if is_zero else self._over(inner * theirs.coefficient, ours[0])
-            if not ratio or not math.isfinite(ratio):
+            ratio = (wanted or 1) if is_zero else self._over(inner * theirs.coefficient, ours.coefficient)
+            if not 0 < abs(ratio) < math.inf:
                 continue
             if wanted is None or self._is_close(ratio, wanted):
                 left_over = 1
@@ -159,7 +159,7 @@ class Pairing:
         return a / b if self.around.is_float else Fraction(a) / b
 
     def _is_close(self, a: Number, b: Number) -> bool:
-        return bool(a == b or abs(a - b) < self.tolerance * abs(b))
+        return bool(a == b or (self.tolerance and abs(a - b) < self.tolerance * abs(b)))
 
     def _note_numbers(self, bound: Bound) -> None:
         if self.matcher.reasons:
