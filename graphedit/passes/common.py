@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.core.ir import reading
+from graphedit.core.ir import constants, reading
 from graphedit.core.mutate import build
 from graphedit.edits.nodes import editing
 from graphedit.edits.replace import Replacement
 from graphedit.rewrite.rules import require
+from graphedit.storage import arrays
 
 if TYPE_CHECKING:
     from graphedit import Graph, Match, Node, Tensor
@@ -32,21 +33,14 @@ def require_opset(graph: Graph, op_type: str, version: int) -> None:
     )
 
 
-def _constants(match: Match) -> list[Tensor]:
-    return [t for node in match.nodes for t in node.inputs if t and t.is_constant]
-
-
 def require_narrow_float(x: Tensor, match: Match) -> None:
     """Runtimes lack the fused operators in float64, or compute them in float32."""
-    dtype = next((t.dtype for t in (x, *_constants(match)) if t.dtype is not None), None)
+    # A constant in the arithmetic tells the type without inference, and where `x` has none.
+    arithmetic = (node for node in match.nodes if node.op_type in ("Add", "Div", "Mul", "Sub"))
+    constant = next((t for node in arithmetic for t in node.inputs if t.is_constant), None)
+    held = None if constant is None else constants.held(constant)
+    dtype = x.dtype if held is None else arrays.numpy_dtype(arrays.dense_part(held).data_type)
     require(dtype is None or dtype in (np.float32, np.float16), "needs float32 or float16")
-
-
-def require_fusable(x: Tensor, match: Match) -> None:
-    """One operator on `x` must give the type and the rank that the matched nodes give."""
-    require_narrow_float(x, match)
-    keeps_rank = x.proved_shape or all(t.proved_shape == () for t in _constants(match))
-    require(keeps_rank, f"a constant of shape [1] adds an axis if {x.name} is a scalar")
 
 
 def is_settled(node: Node) -> bool:

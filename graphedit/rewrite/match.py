@@ -28,9 +28,11 @@ class Match(Shown):
 
     def __init__(self, rule: Rule, pattern: Pattern, bound: Bound, root: Node) -> None:
         self._rule, self._pattern, self._root = rule, pattern, root
-        self._tensors: list[Tensor] = list(map(bound.__getitem__, pattern.outputs))
+        self._tensors: list[Tensor] = []
         self._nodes: list[Node] = [*bound[CROSSED]] if CROSSED in bound else []
         self._captures: dict[str, Any] = {}
+        for term in pattern.outputs:
+            self._tensors.append(bound[term])
         for key in bound:
             if key.__class__ is Call:
                 self._nodes.append(bound[key])

@@ -40,6 +40,8 @@ class Matcher:
         self.pattern, self.reasons = pattern, reasons
         self._screens = self.screens_type()
         self._screen = None if reasons else self._screens.of(pattern.outputs[0])
+        is_single = len(pattern.outputs) == 1 and not pattern.anchor_indices[0]
+        self._only = pattern.outputs[0] if is_single else None
         self._methods, self._steps_left = _METHODS, MOST_STEPS
 
     def op_types(self) -> set[str]:
@@ -56,9 +58,14 @@ class Matcher:
         if self._screen is not None and not admits(self._screen, node):
             return ()
         self._steps_left = MOST_STEPS
+        outputs = node._outputs
+        if self._only is not None and len(outputs) == 1 and outputs[0] is not None:
+            return self._term(self._only, outputs[0], {}, None, 0)
+        return self._at_any_output(node)
+
+    # Each generator has a method of its own: a function that holds one is slower on every path.
+    def _at_any_output(self, node: Node) -> Iterable[Bound]:
         terms, indices, outputs = self.pattern.outputs, self.pattern.anchor_indices, node._outputs
-        if len(terms) == len(outputs) == 1 and outputs[0] is not None and not indices[0]:
-            return self._term(terms[0], outputs[0], {}, None, 0)
         return (
             complete
             for index in indices
@@ -144,7 +151,13 @@ class Matcher:
             return None
         if call in bound:  # Through another of its outputs.
             return [{**bound, term: tensor}] if bound[call] is node else None
-        return self._node(call, node, {**bound, term: tensor, call: node})
+        bound = {**bound, term: tensor, call: node}
+        if call.is_unary and len(node._inputs) == 1 and not node._proto.attribute:
+            # As `_node` and `_term` would, in two calls fewer.
+            inner = call.inputs[0]
+            if not self.reasons and (method := self._methods.get(inner.__class__)):
+                return method(self, inner, node._inputs[0], bound, node, 0) or ()
+        return self._node(call, node, bound)
 
     def _literal(
         self, term: Any, tensor: Tensor | None, bound: Bound, reader: Node | None, slot: int
@@ -177,6 +190,11 @@ class Matcher:
         slots = list(enumerate(inputs))
         if not commutes or len(slots) > MOST_PERMUTED:
             return self.in_turn(terms, slots, bound, node)
+        return self._in_any_order(terms, slots, bound, node)
+
+    def _in_any_order(
+        self, terms: Sequence[Any], slots: Inputs, bound: Bound, node: Node
+    ) -> Iterable[Bound]:
         return (
             complete
             for arrangement in permutations(slots)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # How many nodes of one replacement are looked through before inference is asked instead.
 _MOST_CROSSED = 32
+_STEPS = range(_MOST_CROSSED)
 
 
 class Retypings(dict[object, str]):
@@ -35,6 +36,10 @@ def change(
     olds: Sequence[Tensor], results: Sequence[Tensor], matched: list[Node], last_serial: int
 ) -> str | None:
     """How a result is proved to differ. Tensors past `last_serial` are the replacement's own."""
+    if len(olds) == 1 and _origin(olds[0], matched, last_serial) is _origin(
+        results[0], matched, last_serial
+    ):
+        return None
     for old, new in zip(olds, results, strict=True):
         before = _sources(old, matched, last_serial)
         if before and before == _sources(new, matched, last_serial):
@@ -45,6 +50,18 @@ def change(
             where = scopes.label(old._producer) if old._producer else repr(old._name)
             return f"at {where}, {facts.describe(was)} became {facts.describe(now)}"
     return None
+
+
+def _origin(tensor: Tensor, matched: list[Node], last_serial: int) -> Tensor:
+    """As `_sources`, but quicker, since it stops at a node of several inputs."""
+    for _ in _STEPS:
+        node = tensor._producer
+        if node is None or (tensor._serial <= last_serial and node not in matched):
+            break
+        if len(node._inputs) != 1 or not _keeps_type(node._op_type) or node._proto.domain:
+            break
+        tensor = node._inputs[0] or tensor
+    return tensor
 
 
 def _sources(tensor: Tensor, matched: list[Node], last_serial: int) -> set[Tensor] | None:

@@ -73,6 +73,7 @@ class Rule:
         functools.update_wrapper(self, replacement, updated=())
         self._label = str(getattr(replacement, "__name__", "rule"))
         self._patterns, self._caller = patterns, Caller(replacement, self._label, patterns)
+        self._is_algebraic = patterns[0].is_algebraic
         self._matchers = [matcher for pattern in patterns for matcher in _matchers(pattern)]
 
     @property
@@ -126,6 +127,11 @@ class Rule:
     def _op_types(self) -> set[str]:
         return {op_type for matcher in self._matchers for op_type in matcher.op_types()}
 
+    def _may_match_among(self, op_types: set[str]) -> bool:
+        """False if the model lacks an operator that each algebraic pattern is built around."""
+        algebraic = [each for each in self._matchers if isinstance(each, AlgebraicMatcher)]
+        return any(each.may_match_among(op_types) for each in algebraic)
+
     def _fits(self, node: Node) -> Iterator[Match]:
         for matcher in self._matchers:
             for bound in matcher.at(node):
@@ -154,8 +160,8 @@ class Rule:
     def _objection(self, match: Match) -> str | None:
         """Try the replacement and take it back."""
         try:
-            with trial(match.root.graph):
-                self._replace(match, None)
+            with trial(scope := match.root.graph):
+                self._replace(scope, match, None)
         except DeclinedError as declined:
             return str(declined)
         return None
@@ -174,8 +180,8 @@ class Rule:
     def _rewrite(self, match: Match, retypings: Retypings) -> str | None:
         """Gives the replacement's objection, if it has one."""
         try:
-            with edit(match._root.graph, self._label):
-                self._replace(match, retypings)
+            with edit(scope := reading.last_scope(match._root), self._label):
+                self._replace(scope, match, retypings)
         except DeclinedError as declined:
             return str(declined)
         return None
@@ -202,12 +208,12 @@ class Rule:
                 "Call matches() again, or rewrite(rule, once=True) to skip those that overlap."
             )
 
-    def _replace(self, match: Match, retypings: Retypings | None) -> None:
+    def _replace(self, scope: Graph, match: Match, retypings: Retypings | None) -> None:
         root, olds = match._root, match._tensors
-        if not any(map(scopes.is_used, olds)):
+        if not scopes.is_used(olds[0]) and not any(map(scopes.is_used, olds)):
             require(wiring.is_dead(root), "nothing uses the matched output")
         with Replacement(root) as replacement:
-            results = self._results(self._caller.call(root.graph, match), olds)
+            results = self._results(scope, self._caller.call(scope, match), olds)
             if not replacement.has_edited:
                 require(not all(map(_is_no_change, olds, results)), "it would change nothing")
             change = None
@@ -225,7 +231,9 @@ class Rule:
                 "If that is not meant, Cast or Reshape the result, or decline with require()."
             )
 
-    def _results(self, returned: Any, olds: list[Tensor]) -> list[Tensor]:
+    def _results(self, scope: Graph, returned: Any, olds: list[Tensor]) -> list[Tensor]:
+        if len(olds) == 1 and returned.__class__ is olds[0].__class__:
+            return [build.as_tensor(scope, returned)]
         several = isinstance(returned, (tuple, list)) and (
             len(olds) > 1 or all(map(build.is_reference, returned))
         )

@@ -160,6 +160,7 @@ class Call:
         self.is_variadic = any(isinstance(term, Variadic) for term in inputs)
         # Whether it is one operator on so many inputs, and no more.
         self.is_bare = not (attrs or others or self.family or self.is_variadic)
+        self.is_unary = self.is_bare and len(inputs) == 1 and outputs is None
         self._spellings: dict[schemas.Schema, tuple[list[Any], dict[str, Any]]] = {}
 
     def op_types(self) -> set[str]:

@@ -32,6 +32,11 @@ class Folded(np.ndarray[Any, Any]):
 
 def same_constant(wanted: Any, actual: arrays.Array) -> bool:
     """Floats may be rounded either way to their dtype. A number also matches shape `[1]`."""
+    is_plain = wanted.__class__ in (int, float) and actual.dtype.kind in "if"
+    if is_plain and actual.shape in ((), (1,)):  # The usual case, without NumPy's cost.
+        number = actual.item()
+        if number == wanted or abs(number - wanted) > abs(number) / 256 + 1e-7:
+            return bool(number == wanted)
     expected = np.asarray(wanted)
     if expected.shape != actual.shape and not (expected.shape == () and actual.shape == (1,)):
         return False

@@ -35,7 +35,8 @@ def by_op_type(rules: list[Rule]) -> dict[str, list[Rule]]:
 
 class Worklist:
     def __init__(self, graph: Graph, rules: list[Rule], retypings: Retypings) -> None:
-        self.graph, self.retypings, self.by_op_type = graph, retypings, by_op_type(rules)
+        self.graph, self.rules, self.retypings = graph, rules, retypings
+        self.by_op_type = by_op_type(rules)
         self.generations: dict[Node, int] = {}
         self.recent: deque[str] = deque(maxlen=100)
         self.allowance = 100 * MOST_GENERATIONS + 100 * graph._doc.serials
@@ -43,7 +44,12 @@ class Worklist:
     def sweep(self) -> bool:
         """Whether anything was rewritten."""
         records, rules = self.graph._doc.journal.records, self.by_op_type
-        pending = [node for node in reversed(order.walk(self.graph)) if node._op_type in rules]
+        nodes = order.walk(self.graph)
+        if all(rule._is_algebraic for rule in self.rules):
+            present = {node._op_type for node in nodes}
+            if not any(rule._may_match_among(present) for rule in self.rules):
+                return False
+        pending = [node for node in reversed(nodes) if node._op_type in rules]
         start = len(records)
         while pending:
             node, mark = pending.pop(), len(records)
@@ -78,7 +84,9 @@ class Worklist:
     def _count(self, match: Match) -> int:
         """The rewrite's generation: one more than that of the oldest node that it matched."""
         generations = self.generations
-        generation = 1 + min(map(generations.get, match._nodes, repeat(0)))
+        generation = 1
+        if match._root in generations:
+            generation += min(map(generations.get, match._nodes, repeat(0)))
         self.recent.append(match._rule._label)
         self.allowance -= 1
         if generation > MOST_GENERATIONS or self.allowance < 0:

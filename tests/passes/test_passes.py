@@ -41,6 +41,9 @@ GATES = [
         lambda x, s: x * (s + 1) * 0.5,
         lambda x, s: 0.5 * x * (1 + s),
         lambda x, s: x * (0.5 * (1 + s)),
+        lambda x, s: (x / 4) * (2 * s + 2),
+        lambda x, s: -x * (-1 - s) / 2,
+        lambda x, s: x * (s + np.ones((1, 1, 1), np.float32)) * 0.5,
     ],
 )
 def test_gelu_in_every_spelling(gate, order):
@@ -48,6 +51,18 @@ def test_gelu_in_every_spelling(gate, order):
     assert applied(g, passes.fuse_gelu) == {"Gelu": 1}
     assert "Gelu" not in applied(g, passes.decompose_gelu)
     assert applied(g, passes.fuse_gelu) == {"Gelu": 1}
+
+
+def mean(op, x):
+    return op.ReduceMean(x, axes=[-1])
+
+
+def centred(op, x):
+    return x - mean(op, x)
+
+
+def variance(op, x):
+    return mean(op, centred(op, x) * centred(op, x)) + 1e-3
 
 
 def normalize(op, x, axes):
@@ -62,6 +77,9 @@ def normalize(op, x, axes):
         (lambda op, x: normalize(op, x, [-2, -1]) * floats(4) + 2, {}),
         (lambda op, x: normalize(op, x, [-1]) * floats(1, 1, 4), {}),
         (lambda op, x: normalize(op, x, [-1]), {}),
+        (lambda op, x: normalize(op, x, [-1]) / (floats(4) + 5) - floats(4, seed=1), {}),
+        (lambda op, x: floats(4) * centred(op, x) * variance(op, x) ** -0.5, {}),
+        (lambda op, x: x * (k := 1 / op.Sqrt(variance(op, x)) * floats(4)) + (2 - mean(op, x) * k), {}),
         (lambda op, x: normalize(op, x, [-1]) * floats(4) + x, {"Add": 1}),
         (lambda op, x: normalize(op, x, [-1]) * floats(3, 1), {"Mul": 1}),
     ],

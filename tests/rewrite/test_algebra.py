@@ -111,7 +111,7 @@ def test_alternatives_open_into_the_arithmetic_around_them():
     g = built(lambda op, a: a * (op.Exp(a) * 2))
     assert at_output(g, lambda op, x: (op.Relu(x) | x * 2) * op.Exp(x), algebraic=True)
     with pytest.raises(ge.EditError, match="divides by 0"):
-        ge.rule(lambda op, x: op.Relu(x / 0), algebraic=True)
+        probe(lambda op, x: op.Relu(x / 0), algebraic=True)
 
 
 def test_a_released_pattern_stays_literal():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from graphedit.passes.common import FIRST_CAST_LIKE, require_fusable, require_opset
+from graphedit.passes.common import FIRST_CAST_LIKE, require_narrow_float, require_opset
 from graphedit.rewrite.rules import require, rule
 
 if TYPE_CHECKING:
@@ -25,13 +25,13 @@ def _tanh_argument(x: Any) -> Any:
 
 @rule(lambda op, x: _gated(x, op.Erf(x / _ROOT_2)), algebraic=True)
 def erf_gelu(op: Builder, x: Tensor, match: Match) -> Any:
-    require_fusable(x, match)
+    require_narrow_float(x, match)
     return op.Gelu(x)
 
 
 @rule(lambda op, x: _gated(x, op.Tanh(_tanh_argument(x))), algebraic=True)
 def tanh_gelu(op: Builder, x: Tensor, match: Match) -> Any:
-    require_fusable(x, match)
+    require_narrow_float(x, match)
     return op.Gelu(x, approximate="tanh")
 
 
@@ -60,7 +60,7 @@ def decompose_gelu(graph: Graph) -> Graph:
     algebraic=True,
 )
 def hard_swish(op: Builder, x: Tensor, match: Match) -> Any:
-    require_fusable(x, match)
+    require_narrow_float(x, match)
     return op.HardSwish(x)
 
 

@@ -23,11 +23,28 @@ if TYPE_CHECKING:
 _FIRST_NEGATIVE_AXES, _FIRST_DEFINITION = 11, 17
 
 
+def _deviation(op: Any, x: Any, epsilon: Any, axes: Any) -> Any:
+    # Exporters write the centred value once or twice, and a term of its own matches either.
+    centred = x - op.ReduceMean(x, axes=axes)
+    return op.Sqrt(op.ReduceMean(centred**2, axes=axes) + epsilon)
+
+
 def _normalized(op: Any, x: Any, epsilon: Any, *, axes: Any) -> Any:
-    # Exporters write the centred value once or twice, and two terms match either.
-    centred, again = (x - op.ReduceMean(x, axes=axes) for _ in range(2))
-    deviation = op.Sqrt(op.ReduceMean(again**2 | again * again, axes=axes) + epsilon)
-    return centred / deviation | centred * (op.Reciprocal(deviation) | 1 / deviation)
+    return (x - op.ReduceMean(x, axes=axes)) / _deviation(op, x, epsilon, axes)
+
+
+def _scaled(op: Any, x: Any, epsilon: Any, scale: Any, *, axes: Any) -> Any:
+    return _normalized(op, x, epsilon, axes=axes) * scale
+
+
+def _shifted(op: Any, x: Any, epsilon: Any, scale: Any, bias: Any, *, axes: Any) -> Any:
+    return _scaled(op, x, epsilon, scale, axes=axes) + bias
+
+
+def _multiplied_out(op: Any, x: Any, epsilon: Any, scale: Any, bias: Any, *, axes: Any) -> Any:
+    """As Keras writes it."""
+    factor = scale / _deviation(op, x, epsilon, axes)
+    return x * factor + (bias - op.ReduceMean(x, axes=axes) * factor)
 
 
 def _parameter(tensor: Tensor, shape: tuple[Any, ...], x: Tensor) -> Any:
@@ -81,16 +98,19 @@ def layer_norm(
     return op.LayerNormalization(x, scale, bias, axis=trailing[0], epsilon=epsilon.value.item())
 
 
-# The longest form goes first, or a shorter one would take its first nodes.
+# The longest form goes first, or a shorter one would take its first nodes. Before all comes the
+# usual spelling, which needs no search.
 _FORMS = [
-    rule(
-        lambda op, x, epsilon, scale, bias, *, axes: (
-            _normalized(op, x, epsilon, axes=axes) * scale + bias
-        )
-    ),
-    rule(lambda op, x, epsilon, scale, *, axes: _normalized(op, x, epsilon, axes=axes) * scale),
-    rule(_normalized),
+    rule(_shifted),
+    rule(_shifted, _multiplied_out, algebraic=True),
+    rule(_scaled, algebraic=True),
+    rule(_normalized, algebraic=True),
 ]
+
+
+def _may_centre(mean: Node) -> bool:
+    """What a mean is taken from has a second reader."""
+    return any(x is not None and len(reading.uses(x)) > 1 for x in mean.inputs[:1])
 
 
 def fuse_layer_norm(graph: Graph) -> Graph:
@@ -98,7 +118,8 @@ def fuse_layer_norm(graph: Graph) -> Graph:
     require_opset(graph, "LayerNormalization", _FIRST_DEFINITION)
     with graph.transaction(label="fuse_layer_norm"):
         for form in _FORMS:
-            graph.rewrite(form(layer_norm))
+            if graph.find("ReduceMean", where=_may_centre):
+                graph.rewrite(form(layer_norm))
     return graph
 
 

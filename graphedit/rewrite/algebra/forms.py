@@ -25,6 +25,7 @@ _INPUTS = {"Add": 2, "Sub": 2, "Mul": 2, "Div": 2, "Pow": 2, "Neg": 1, "Reciproc
 _FLOAT_EXPONENTS = {*range(-8, 0), *range(1, 9), 0.5, -0.5}
 # Runtimes take higher powers of integers through floats.
 _INTEGER_EXPONENTS = {1, 2, 3}
+_ANY_NUMBER = 1.25
 
 
 class Product(NamedTuple):
@@ -130,6 +131,20 @@ def with_like_terms_joined(form: Sum) -> Sum:
         known = joined.get(key)
         joined[key] = Product(term.coefficient + (known.coefficient if known else 0), term.factors)
     return tuple(joined.values())
+
+
+def magnitude(form: Sum) -> float:
+    """Its value with one number for every leaf and with no minus, which equal forms share."""
+    total = 0.0
+    for coefficient, factors in form:
+        value = abs(coefficient)
+        for base, exponent in factors:
+            inner = _ANY_NUMBER
+            if isinstance(base, Group):
+                inner = magnitude(base.terms) ** (0.5 if base.is_root else 1)
+            value *= inner if exponent > 0 else 1 / inner if inner else math.nan
+        total += value
+    return total
 
 
 def leaves(form: Sum) -> list[Any]:

@@ -137,7 +137,7 @@ def _last_operators(form: Sum) -> frozenset[str]:
         return frozenset({"Add", "Sub", "Sum", "Mul", "Div", "Neg"})
     if len(factors) < 2 or abs(coefficient) >= 2:
         return forms.FIELD
-    return forms.FIELD - {"Add", "Sum", "Sqrt", *["Sub"] * (coefficient > 0)}
+    return forms.FIELD - {"Add", "Sum", "Sqrt"}
 
 
 def _name(leaf: Any) -> str:

@@ -81,6 +81,11 @@ class AlgebraicMatcher(Matcher):
     def op_types(self) -> set[str]:
         return super().op_types().union(*(end.last_operators for end in self._ends))
 
+    def may_match_among(self, op_types: set[str]) -> bool:
+        return self._ends_otherwise or any(
+            not end.landmarks or not end.landmarks.isdisjoint(op_types) for end in self._ends
+        )
+
     def at(self, node: Node) -> Iterable[Bound]:
         for end in self._ends:
             if end.may_end_at(node):

@@ -48,7 +48,13 @@ class Pairing:
             self.tolerance = step * min(max(rounded, 0.5), 4)
 
     def ways(self, bound: Bound) -> Iterator[Bound]:
-        return (found for _, found in self._sums(self.formula.form, self.region.form, 1, bound))
+        ours, theirs = self.formula.form, self.region.form
+        # Most regions fail on their numbers, and this tells before any operator is matched.
+        if self.tolerance and not self.constants and not self.matcher.reasons:
+            a, b = forms.magnitude(ours), forms.magnitude(theirs)
+            if abs(a - b) > 2 * self.formula.reads * self.tolerance * (a + b):
+                return iter(())
+        return (found for _, found in self._sums(ours, theirs, 1, bound))
 
     def _sums(self, ours: Sum, theirs: Sum, wanted: Number | None, bound: Bound) -> Ways:
         if len(ours) != len(theirs):
@@ -86,7 +92,11 @@ class Pairing:
             if is_zero != (not theirs.coefficient):
                 self._note_numbers(extended)
                 continue
-            ratio = (wanted or 1) if is_zero else self._over(inner * theirs.coefficient, ours.coefficient)
+            ratio = (
+                (wanted or 1)
+                if is_zero
+                else self._over(inner * theirs.coefficient, ours.coefficient)
+            )
             if not 0 < abs(ratio) < math.inf:
                 continue
             if wanted is None or self._is_close(ratio, wanted):

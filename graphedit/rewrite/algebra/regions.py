@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from graphedit.core.ir import reading, scopes
+from graphedit.core.ir import constants, reading, scopes
 from graphedit.rewrite import values
 from graphedit.rewrite.algebra import forms
 from graphedit.rewrite.algebra.forms import Sum
@@ -191,18 +191,24 @@ def _is_arithmetic(node: Node, is_float: bool) -> bool:
 
 def _dtype(root: Tensor) -> np.dtype[Any] | None:
     """A constant tells it without inference, and also where the inputs have no type."""
-    pending = [root]
-    for tensor in pending:
+    alike = [root]
+    for tensor in alike:
+        if (held := constants.held(tensor)) is not None:
+            return arrays.numpy_dtype(arrays.dense_part(held).data_type)
         node = tensor.producer
-        if values.is_one_number(tensor):
-            return tensor.value.dtype
-        if node is not None and len(pending) < SPARE_NODES and _is_arithmetic(node, True):
-            pending += node.inputs[: 1 if node.op_type == "Pow" else SPARE_NODES]
-    return next((tensor.dtype for tensor in pending if tensor.dtype is not None), None)
+        if node is None or node.domain or len(alike) > SPARE_NODES:
+            continue
+        schema = constants.schema_of(node)
+        if schema and len(schema.output_types) == 1 and not schema.has_variadic_outputs:
+            (kind,) = schema.output_types
+            alike += [t for i, t in enumerate(node.inputs) if t and schema.type_of_input(i) == kind]
+    return root.dtype
 
 
 def _number(tensor: Tensor) -> Number | None:
     node, source = tensor.producer, tensor
+    if node is not None and node.op_type != "Constant" and node.op_type not in CONVERSIONS:
+        return None
     if node is not None and scopes.is_op(node, *CONVERSIONS) and node.inputs:
         source = node.inputs[0]
     if source is None or not values.is_one_number(source):
@@ -211,8 +217,10 @@ def _number(tensor: Tensor) -> Number | None:
     dtype = array.dtype if source is tensor else tensor.dtype
     if dtype is None or not all(arrays.is_float(d) or d.kind in "iu" for d in (dtype, array.dtype)):
         return None
-    with np.errstate(all="ignore"):
-        value = array.astype(dtype).item()
+    value = array.item()
+    if dtype != array.dtype:
+        with np.errstate(all="ignore"):
+            value = array.astype(dtype).item()
     # How a Cast to integers rounds or wraps is the runtime's affair.
     if not math.isfinite(value) or (dtype.kind in "iu" and value != array.item()):
         return None
