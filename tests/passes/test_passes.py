@@ -62,7 +62,7 @@ def centred(op, x):
 
 
 def variance(op, x):
-    return mean(op, centred(op, x) * centred(op, x)) + 1e-3
+    return mean(op, (c := centred(op, x)) * c) + 1e-3
 
 
 def normalize(op, x, axes):
@@ -79,7 +79,12 @@ def normalize(op, x, axes):
         (lambda op, x: normalize(op, x, [-1]), {}),
         (lambda op, x: normalize(op, x, [-1]) / (floats(4) + 5) - floats(4, seed=1), {}),
         (lambda op, x: floats(4) * centred(op, x) * variance(op, x) ** -0.5, {}),
-        (lambda op, x: x * (k := 1 / op.Sqrt(variance(op, x)) * floats(4)) + (2 - mean(op, x) * k), {}),
+        (
+            lambda op, x: (
+                x * (k := 1 / op.Sqrt(variance(op, x)) * floats(4)) + (2 - mean(op, x) * k)
+            ),
+            {},
+        ),
         (lambda op, x: normalize(op, x, [-1]) * floats(4) + x, {"Add": 1}),
         (lambda op, x: normalize(op, x, [-1]) * floats(3, 1), {"Mul": 1}),
     ],

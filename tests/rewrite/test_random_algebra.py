@@ -25,7 +25,9 @@ def drawn(rng, is_float, depth=3):
     number = number * rng.choice([1, 0.1, 0.25]) if is_float else number
     name = rng.choice(["Add", "Add", "Sub", "Mul", "Mul", "Div", "Pow", "Neg", "opaque"])
     if name in ("Neg", "opaque", "Pow"):
-        return {"Neg": (name, operand), "Pow": (name, operand, 2)}.get(name, (rng.choice(OPAQUE), operand))
+        return {"Neg": (name, operand), "Pow": (name, operand, 2)}.get(
+            name, (rng.choice(OPAQUE), operand)
+        )
     has_number = rng.random() < 0.35 or (name == "Div" and not is_float)
     return name, operand, number if has_number else drawn(rng, is_float, depth - 1)
 
@@ -60,7 +62,9 @@ def respelt(rng, item, is_float):
     while len(flat) > 1:
         at = rng.randrange(len(flat) - 1)
         pair = flat[at : at + 2]
-        folded = all(map(is_number, pair)) and (sum(pair) if name == "Add" else reduce(lambda a, b: a * b, pair))
+        folded = all(map(is_number, pair)) and (
+            sum(pair) if name == "Add" else reduce(lambda a, b: a * b, pair)
+        )
         flat[at : at + 2] = [folded if all(map(is_number, pair)) else (name, *pair)]
     return flat[0]
 
@@ -70,7 +74,9 @@ def spoilt(rng, item):
     if is_number(item):
         return rng.choice([-item, item + 1, item * 2])
     if isinstance(item, str):
-        return rng.choice([*"abc", ("Neg", item), ("Mul", item, 2), ("Div", item, 2), ("Add", item, "c")])
+        return rng.choice(
+            [*"abc", ("Neg", item), ("Mul", item, 2), ("Div", item, 2), ("Add", item, "c")]
+        )
     name, *operands = item
     if len(operands) == 2 and name != "Pow" and rng.random() < 0.3:
         return rng.choice(["Add", "Sub", "Mul"]), *rng.sample(operands, 2)
@@ -109,14 +115,18 @@ def is_rewritten_rightly(rng, pattern, subject, dtype, *, with_axes):
     g.rewrite(rule, once=True)
     numbers = np.random.default_rng(rng.randrange(2**32))
     feeds = {
-        name: np.asarray(numbers.uniform(1, 6, shape) * numbers.choice([-1, 1], shape)).astype(dtype)
+        name: np.asarray(numbers.uniform(1, 6, shape) * numbers.choice([-1, 1], shape)).astype(
+            dtype
+        )
         for name, shape in shapes.items()
     }
     for actual, expected in zip(run(g, feeds), run(before, feeds), strict=True):
         assert actual.shape == expected.shape, (pattern, subject)
         # Near a pole, rounding decides.
         is_tame = np.abs(expected) < 1e9
-        np.testing.assert_allclose(actual[is_tame], expected[is_tame], 1e-7, 1e-7, err_msg=f"{pattern} {subject}")
+        np.testing.assert_allclose(
+            actual[is_tame], expected[is_tame], 1e-7, 1e-7, err_msg=f"{pattern} {subject}"
+        )
     return is_matched
 
 
