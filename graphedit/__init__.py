@@ -33,8 +33,8 @@ from graphedit.reports.diff import Diff
 from graphedit.reports.history import History, Step
 from graphedit.reports.stats import Stats
 from graphedit.rewrite.match import Match
-from graphedit.rewrite.pattern import constant
 from graphedit.rewrite.rules import Rule, require, rule
+from graphedit.rewrite.terms import constant
 from graphedit.tensor import Tensor
 from graphedit.transforms.pipeline import Pipeline
 

@@ -92,6 +92,11 @@ class Builder:
         if schema is None:
             if schemas.runtime_only(op_type, "", self._opset()):
                 return partial(self, op_type)
+            if op_type in ("elementwise", "maybe", "one_of"):
+                raise _UnknownOperatorError(
+                    f"op.{op_type} is for patterns. To build a node, name its operator, as in "
+                    "op(match.root.op_type, x)."
+                )
             raise _UnknownOperatorError(schemas.why_unknown(op_type, self._opset(), ""))
         return MethodType(_operator(schema), self)
 

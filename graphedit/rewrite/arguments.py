@@ -11,7 +11,8 @@ import numpy as np
 from graphedit.core.mutate import build
 from graphedit.core.mutate.editing import unless_unused
 from graphedit.errors import EditError, listing
-from graphedit.rewrite.pattern import Pattern, constant
+from graphedit.rewrite.pattern import Pattern
+from graphedit.rewrite.terms import constant
 from graphedit.rewrite.values import Folded
 
 if TYPE_CHECKING:

@@ -8,22 +8,16 @@ from typing import Any
 
 from graphedit.errors import EditError
 from graphedit.rewrite.recorder import Recorder
-from graphedit.rewrite.terms import Capture, Either, OtherAttributes, Output, Variadic, heads, walk
-
-
-class _Constant:
-    """As the default of a pattern's parameter, has it match constants alone.
-
-    >>> linear = ge.rule(lambda op, x, w=ge.constant: x @ w)(lambda op, x, w: x @ (w.value * 2))
-    >>> len(ge.example().matches(linear)), len(ge.example().find("MatMul"))
-    (6, 8)
-    """
-
-    def __repr__(self) -> str:
-        return "ge.constant"
-
-
-constant: Any = _Constant()
+from graphedit.rewrite.terms import (
+    Capture,
+    Either,
+    OtherAttributes,
+    Output,
+    Variadic,
+    constant,
+    heads,
+    walk,
+)
 
 
 class Pattern:
@@ -66,7 +60,15 @@ class Pattern:
                     keywords[p.name] = capture
                 else:
                     positional.append(capture)
-        return fn(Recorder(), *positional, **keywords)
+        try:
+            return fn(Recorder(), *positional, **keywords)
+        except KeyError as error:
+            if self.others is None:
+                raise
+            raise EditError(
+                f"A pattern can only pass **{self.others.name} on. To use the attribute {error}, "
+                "capture it with a keyword-only parameter."
+            ) from error
 
     def _find_tensors_among_keywords(self) -> None:
         """Python makes all after `*xs` keyword-only, so there a name's use tells what it is."""

@@ -67,8 +67,9 @@ class Reasons:
         wanted = {head.call.op_type for leaf in formula.made for head in heads(leaf)}
         shared = wanted & {leaf.producer.op_type for leaf in region.leaves if leaf.producer}
         gap = abs(len(forms.leaves(region.form)) - formula.reads) + 4 * len(wanted - shared)
+        gap += abs(forms.term_count(region.form) - forms.term_count(formula.form))
         gap += sum(leaf.is_constant for leaf in region.leaves)
-        self._note({**bound, **formula.choices}, reason, 0.3 + 0.1 / (1 + gap))
+        self._note(bound, reason, 0.3 + 0.1 / (1 + gap))
 
     def other_numbers(self, bound: Bound, root: Tensor, region: Region, formula: Formula) -> None:
         self._note(bound, f"{_computes(root, region, formula)}: the numbers differ", 0.9)
@@ -114,7 +115,7 @@ class Reasons:
 
 def _computes(root: Tensor, region: Region | None, formula: Formula) -> str:
     assert root.producer is not None
-    found = "something else, or of more tensors"
+    found = "something else"
     if region is not None:
         found = forms.text(region.form, lambda leaf: repr(leaf.name))
     return f"{scopes.label(root.producer)} computes {found}, and the pattern has {formula}"

@@ -9,7 +9,16 @@ from typing import Any
 from graphedit.core.ir import scopes
 from graphedit.errors import EditError, suggestion
 from graphedit.ops import schemas
-from graphedit.rewrite.terms import Call, Either, Family, OtherAttributes, Output, Term, Variadic
+from graphedit.rewrite.terms import (
+    Call,
+    Either,
+    Family,
+    OtherAttributes,
+    Output,
+    Term,
+    Variadic,
+    require_input,
+)
 
 
 class Recorder:
@@ -108,8 +117,7 @@ def _require_whole_variadics(
         inner = schemas.latest(inputs[0].call.op_type, inputs[0].call.domain)
         strays += inputs[0].call.inputs if inner and not inner.is_variadic else ()
     for item in inputs:
-        if isinstance(item, list | tuple) and any(isinstance(each, Term) for each in item):
-            raise EditError("An input in a pattern cannot be a list of tensors. Unpack it with *.")
+        require_input(item)
         if isinstance(item, Either):
             strays += item.options
     for stray in strays:

@@ -82,7 +82,8 @@ class Rule:
         return self._label
 
     def __repr__(self) -> str:
-        return f"<Rule {self.name}, at {' or '.join(sorted(self._op_types()))}>"
+        ends = {anchor.call.op_type for pattern in self._patterns for anchor in pattern.anchors}
+        return f"<Rule {self.name}, at {' or '.join(sorted(ends))}>"
 
     def __call__(self, graph: Graph) -> Graph:
         if not isinstance(graph, ScopeState):
@@ -193,6 +194,8 @@ class Rule:
 
     def _apply(self, match: Match) -> Graph:
         scope, retypings = reading.last_scope(match._root), Retypings()
+        if (site := reading.document(scope).site) is not None and site.node is match._root:
+            raise EditError("A replacement cannot apply its own match. Return the new tensor.")
         with group(scope, self._label):
             now = next((now for now in self._renewed(match) if now._has_captures_of(match)), None)
             if now is None:

@@ -30,6 +30,21 @@ CROSSED = object()
 MOST_PERMUTED = 6
 
 
+class _Constant:
+    """As the default of a pattern's parameter, has it match constants alone.
+
+    >>> linear = ge.rule(lambda op, x, w=ge.constant: x @ w)(lambda op, x, w: x @ (w.value * 2))
+    >>> len(ge.example().matches(linear)), len(ge.example().find("MatMul"))
+    (6, 8)
+    """
+
+    def __repr__(self) -> str:
+        return "ge.constant"
+
+
+constant: Any = _Constant()
+
+
 class _NoRankError(EditError, AttributeError):
     """An `AttributeError` too, for NumPy, which asks anything for its `ndim`."""
 
@@ -175,11 +190,28 @@ class Call:
         return self._spellings[schema]
 
 
+def require_input(item: object) -> None:
+    """Refuse what would be taken for a constant, and never match."""
+    if item is constant:
+        cure = "It is a parameter's default, as in lambda op, x, w=ge.constant: x * w."
+    elif isinstance(item, dict):
+        cure = "Pass attributes as **attrs."
+    elif isinstance(item, list | tuple) and any(isinstance(each, Term) for each in item):
+        cure = "Unpack it with *."
+    elif callable(item):
+        cure = 'Call an operator on its inputs, as in op.one_of("Relu", "Tanh")(x).'
+    else:
+        return
+    what = "ge.constant" if item is constant else f"A {type(item).__name__}"
+    raise EditError(f"{what} cannot be an input in a pattern. {cure}")
+
+
 def _node(op_type: str, *inputs: Any, **attrs: Any) -> Output:
     """What Python's own syntax builds."""
     for item in inputs:
         if isinstance(item, Variadic):
             raise item.misused()
+        require_input(item)
     return Output(Call(op_type, "", inputs, attrs), 0)
 
 

@@ -1,5 +1,6 @@
 """Rules with `algebraic=True`, case by case."""
 
+import functools
 import math
 
 import numpy as np
@@ -56,6 +57,7 @@ SAME = [
     (lambda op, a: a**3, lambda op, x: x * x * x),
     (lambda op, a: a**2, lambda op, x, y: x * y),
     (lambda op, a: (a * 2) ** 2, lambda op, x: 4 * x * x),
+    (lambda op, a: (a + a) * op.Tanh(a), lambda op, x: 2 * x * op.Tanh(x)),
     (lambda op, a: a + a, lambda op, x: 2 * x),
     (lambda op, a: a * 2, lambda op, x: x + x),
     (lambda op, a: a * (a * a + 1) ** -0.5, lambda op, x: x / op.Sqrt(1 + x**2)),
@@ -222,6 +224,16 @@ def test_factoring_settles():
 def tree(items, join):
     half = len(items) // 2
     return join(tree(items[:half], join), tree(items[half:], join)) if half else items[0]
+
+
+def test_a_long_run_of_numbers_is_one_number():
+    def fn(op, a):
+        return functools.reduce(lambda t, _: 1.1 * t, range(25), op.Relu(a))
+
+    assert fits(built(fn), lambda op, x: op.Relu(x) * 1.1**25)
+    assert at_output(built(fn), lambda op, x, c: op.Relu(x) * c, algebraic=True)[
+        "c"
+    ] == pytest.approx(1.1**25)
 
 
 def test_a_long_pattern_matches_in_another_order():

@@ -143,3 +143,16 @@ def test_swapping_element_wise_nodes_infers_nothing(monkeypatch):
     g = ge.load(chain(4, ["Relu"]))
     monkeypatch.setattr(inference, "types", lambda _: pytest.fail("A type was asked for."))
     assert ops(g.rewrite(one_relu)) == {"Relu": 1}
+
+
+@pytest.mark.parametrize(
+    ("replacement", "message"),
+    [
+        (lambda op, match: match.apply(), "its own match"),
+        (lambda op, x: op.maybe.Cast(x), "is for patterns"),
+    ],
+)
+def test_a_mistaken_replacement_is_refused(replacement, message):
+    g = built(lambda op, a: op.Relu(a))
+    with refused(g, message):
+        g.rewrite(ge.rule(lambda op, x: op.Relu(x))(replacement))

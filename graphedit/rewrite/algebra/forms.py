@@ -21,6 +21,7 @@ Sum: TypeAlias = tuple["Product", ...]
 # The operators that are arithmetic on any type, and those that are so on floats.
 RING = frozenset({"Add", "Sub", "Sum", "Mul", "Neg", "Pow"})
 FIELD = RING | {"Div", "Reciprocal", "Sqrt"}
+ADDITIVE = frozenset({"Add", "Sub", "Sum"})
 _INPUTS = {"Add": 2, "Sub": 2, "Mul": 2, "Div": 2, "Pow": 2, "Neg": 1, "Reciprocal": 1, "Sqrt": 1}
 _FLOAT_EXPONENTS = {*range(-8, 0), *range(1, 9), 0.5, -0.5}
 # Runtimes take higher powers of integers through floats.
@@ -84,7 +85,8 @@ def _is_number(form: Sum) -> bool:
 
 
 def _as_product(form: Sum) -> Product:
-    return form[0] if len(form) == 1 else Product(1, ((Group(form), 1),))
+    joined = form if len(form) == 1 else with_like_terms_joined(form)
+    return joined[0] if len(joined) == 1 else Product(1, ((Group(form), 1),))
 
 
 def _scaled(form: Sum, number: Number) -> Sum:
@@ -145,6 +147,11 @@ def magnitude(form: Sum) -> float:
             value *= inner if exponent > 0 else 1 / inner if inner else math.nan
         total += value
     return total
+
+
+def term_count(form: Sum) -> int:
+    groups = (base for term in form for base, _ in term.factors if isinstance(base, Group))
+    return len(form) + sum(term_count(group.terms) for group in groups)
 
 
 def leaves(form: Sum) -> list[Any]:

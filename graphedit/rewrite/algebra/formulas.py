@@ -37,6 +37,10 @@ class Formula:
         self.reads, self.leaves = len(reads), list(dict.fromkeys(reads))
         # The leaves that an operator must make.
         self.made = [leaf for leaf in self.leaves if isinstance(leaf, Output | Either)]
+        joined = forms.with_like_terms_joined(form)
+        # A region has an operator of each of these kinds.
+        self.needs = [forms.ADDITIVE] * (len(joined) > 1)
+        self.needs += [forms.FIELD - forms.ADDITIVE] * any(len(t.factors) > 1 for t in joined)
         self.last_operators = _last_operators(form)
 
     def __str__(self) -> str:
@@ -134,7 +138,7 @@ def _last_operators(form: Sum) -> frozenset[str]:
     """A model is full of sums, and most products cannot end in one."""
     coefficient, factors = form[0]
     if len(form) > 1:
-        return frozenset({"Add", "Sub", "Sum", "Mul", "Div", "Neg"})
+        return forms.ADDITIVE | {"Mul", "Div", "Neg"}
     if len(factors) < 2 or abs(coefficient) >= 2:
         return forms.FIELD
     return forms.FIELD - {"Add", "Sum", "Sqrt"}

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -114,6 +114,8 @@ class AlgebraicMatcher(Matcher):
             stops: list[Any] = [each for each in known if isinstance(each, TensorState)]
             may_be_made = partial(self._may_be_made, formula)
             tried.append((None, formula))
+            if not all(_is_within(root._producer, kind, formula.reads) for kind in formula.needs):
+                continue
             for region in around.regions(formula, stops, may_be_made, self.may_go_on):
                 tried.append((region, formula))
                 crossed = (*bound.get(CROSSED, ()), *region.nodes)
@@ -125,9 +127,10 @@ class AlgebraicMatcher(Matcher):
                         break
                     fits = True
                     yield extended
-        for attempt in tried if reasons and not fits else ():
-            assert reasons is not None
-            reasons.other_arithmetic({**bound, term: root, CROSSED: ()}, around, *attempt)
+        if reasons and not fits:
+            for seen, formula in tried:
+                start = {**bound, **formula.choices, term: root, CROSSED: ()}
+                reasons.other_arithmetic(start, around, seen or around.nearest(), formula)
 
     def _may_be_made(self, formula: Formula, tensor: Tensor) -> bool:
         return bool(self.reasons) or any(self._may_be(leaf, tensor) for leaf in formula.made)
@@ -191,25 +194,26 @@ def _either(
     )
 
 
-def _is_near(node: Node, landmarks: set[str], joins: int) -> bool:
+def _is_within(node: Node | None, op_types: Collection[str], joins: int) -> bool:
+    return node is not None and (node._op_type in op_types or _is_near(node, op_types, joins))
+
+
+def _is_near(node: Node, landmarks: Collection[str], joins: int) -> bool:
     """Whether arithmetic leads here from a landmark, past fewer than `joins` other tensors."""
-    pending = [(node, joins)]
-    for node, joins in pending:
-        sources, tensors = [], 0
-        for tensor in node._inputs:
-            if tensor is not None:
-                source = tensor._producer
-                if source is not None and source._op_type in landmarks:
+    level, depth = {node: joins}, joins + regions.SPARE_NODES
+    while level and depth:
+        above: dict[Node, int] = {}
+        for node, joins in level.items():
+            sources = [t._producer for t in node._inputs if t is not None and t._producer]
+            for source in sources:
+                if source._op_type in landmarks:
                     return True
-                if source is not None and source._op_type in forms.FIELD:
-                    sources.append(source)
-        if sources:
-            for tensor in node._inputs:
-                tensors += tensor is not None and not _may_be_number(tensor, 3)
-            if joins > (tensors > 1):
-                pending += [(source, joins - (tensors > 1)) for source in sources]
-        if len(pending) > regions.SPARE_NODES:
-            return True  # The search itself will tell.
+            for source in sources:
+                if source._op_type in forms.FIELD:
+                    others = sum(t is not None and not _may_be_number(t, 3) for t in node._inputs)
+                    if (left := joins - (others > 1)) > above.get(source, 0):
+                        above[source] = left
+        level, depth = above, depth - 1
     return False
 
 

@@ -45,7 +45,7 @@ class Pairing:
             # Each constant may be a step off, unless it is a power of 2.
             rounded = sum(abs(math.frexp(n.value)[0]) != 0.5 for n in region.numbers.values())
             step = max(float(arrays.number_range(around.dtype).eps), 1e-15)
-            self.tolerance = step * min(max(rounded, 0.5), 4)
+            self.tolerance = step * min(max(rounded, 0.5), 2 + rounded / 2)
 
     def ways(self, bound: Bound) -> Iterator[Bound]:
         ours, theirs = self.formula.form, self.region.form
@@ -144,7 +144,7 @@ class Pairing:
                     yield math.sqrt(ratio), extended
 
     def _leaf(self, term: Any, tensor: Tensor, bound: Bound) -> Iterable[Bound]:
-        reader, slot = self.region.readers[tensor]
+        reader, slot = self.region.place_of(tensor)
         term = term.value if isinstance(term, Spelt) else term
         return self.matcher.in_turn([term], [(slot, tensor)], bound, reader)
 

@@ -26,8 +26,11 @@ if TYPE_CHECKING:
 
 # How many more nodes a region may have than a pattern reads tensors.
 SPARE_NODES = 32
+_FEW_SPARE_NODES = 3
 # How many more times it may read a tensor, as `x + x` does for `2 * x`.
 _SPARE_READS = 8
+# How many more tensors may be open at once, in the hope that they lead to the same leaves.
+_SPARE_WIDTH = 2
 _MOST_NUMBERS = 256
 CONVERSIONS = ("Cast", "CastLike", "Identity")
 
@@ -45,8 +48,10 @@ class Region(NamedTuple):
     nodes: list[Node]
     # The constants that went into the form's numbers, exponents included.
     numbers: dict[Tensor, Number]
-    # A node and a slot at which each tensor is read.
-    readers: dict[Tensor, tuple[Node, int]]
+
+    def place_of(self, leaf: Tensor) -> tuple[Node, int]:
+        """A node that reads it, and the slot."""
+        return next((node, node.inputs.index(leaf)) for node in self.nodes if leaf in node.inputs)
 
     def adding_axes(self) -> Tensor | None:
         """A number that is not proved to leave the result's rank to the leaves."""
@@ -54,6 +59,19 @@ class Region(NamedTuple):
         rank = 0 if widest is None else self.numbers[widest].rank
         is_safe = not rank or any(len(leaf.proved_shape or ()) >= rank for leaf in self.leaves)
         return None if is_safe else widest
+
+
+class _Cut(NamedTuple):
+    """A region in the making."""
+
+    most_nodes: int
+    pending: tuple[Tensor, ...] = ()
+    leaves: tuple[Tensor, ...] = ()
+    # The results and the numbers that it has crossed, and how many of them are results.
+    inner: tuple[Tensor, ...] = ()
+    nodes: int = 0
+    # How many of the leaves only a capture could be.
+    captures: int = 0
 
 
 class Surroundings:
@@ -91,88 +109,91 @@ class Surroundings:
         may_go_on: Callable[[int], bool],
     ) -> Iterator[Region]:
         """Those that could be the formula, going by how many leaves it has of each kind."""
-        most_leaves, most_nodes = len(formula.leaves), formula.reads + SPARE_NODES
+        most_leaves, most_captures = len(formula.leaves), len(formula.leaves) - len(formula.made)
+        # Among many numbers, which one a capture gets matters little: it takes the others too.
+        few_nodes = formula.reads + _FEW_SPARE_NODES
 
-        def extend(
-            pending: tuple[Tensor, ...],
-            leaves: tuple[Tensor, ...],
-            inner: tuple[Tensor, ...],
-            captures_left: int,
-        ) -> Iterator[tuple[Tensor, ...]]:
-            if not may_go_on(1):
-                return
-            if not pending:
-                if (
-                    len(leaves) + captures_left > most_leaves - len(formula.made)
-                    or not formula.made
-                ):
-                    yield leaves
-                return
-            tensor, rest = pending[0], pending[1:]
-            branches = []
-            if (
-                len(leaves) < most_leaves
-                and (left := captures_left - (not may_be_made(tensor))) >= 0
-            ):
-                branches.append((rest, (*leaves, tensor), inner, left))
-            if tensor in stops:
-                pass
-            elif self.number(tensor):
-                branches.insert(0, (rest, leaves, (*inner, tensor), captures_left))
-            elif len(inner) < 2 * most_nodes and (operands := self.operands(tensor)):
-                seen = {*pending, *leaves, *inner}
-                wider = (*[t for t in dict.fromkeys(operands) if t not in seen], *rest)
-                width = len(leaves) + sum(not self.number(t) for t in wider)
-                if width <= formula.reads + 2 and sum(map(self._is_opened, inner)) < most_nodes:
-                    # Once there are enough tensors, the nearest reading is the likeliest.
-                    place = 0 if width <= most_leaves and len(wider) > len(pending) else 1
-                    branches.insert(place, (wider, leaves, (*inner, tensor), captures_left))
-            for branch in branches:
-                yield from extend(*branch)
+        def as_leaf(cut: _Cut, tensor: Tensor) -> _Cut | None:
+            captures = cut.captures + (not may_be_made(tensor))
+            is_choosy = bool(self.number(tensor)) and len(cut.inner) > cut.nodes
+            if len(cut.leaves) >= most_leaves or captures > most_captures:
+                return None
+            if is_choosy and cut.nodes > few_nodes:
+                return None
+            most_nodes = few_nodes if is_choosy else cut.most_nodes
+            return cut._replace(
+                leaves=(*cut.leaves, tensor), captures=captures, most_nodes=most_nodes
+            )
 
-        first = tuple(dict.fromkeys(self.operands(self.root) or ()))
-        if first and len(first) <= formula.reads + SPARE_NODES:
-            for leaves in extend(first, (), (self.root,), most_leaves - len(formula.made)):
-                region = self._region(leaves, formula.reads + _SPARE_READS)
+        def crossed(cut: _Cut, tensor: Tensor) -> _Cut | None:
+            if self.number(tensor):
+                return cut._replace(inner=(*cut.inner, tensor))
+            if cut.nodes >= cut.most_nodes or not (operands := self.operands(tensor)):
+                return None
+            seen = {tensor, *cut.pending, *cut.leaves, *cut.inner}
+            new = sorted((t for t in dict.fromkeys(operands) if t not in seen), key=self._is_tensor)
+            pending, inner = (*new, *cut.pending), (*cut.inner, tensor)
+            wider = cut._replace(pending=pending, inner=inner, nodes=cut.nodes + 1)
+            return wider if self._width(wider) <= formula.reads + _SPARE_WIDTH else None
+
+        start = crossed(_Cut(most_nodes=formula.reads + SPARE_NODES), self.root)
+        stack = [] if start is None else [start]
+        while stack and may_go_on(1):
+            cut = stack.pop()
+            if cut.pending:
+                tensor, cut = cut.pending[0], cut._replace(pending=cut.pending[1:])
+                options = [as_leaf(cut, tensor), None if tensor in stops else crossed(cut, tensor)]
+                # The last is tried first. Once there are enough tensors, the nearest are likeliest.
+                if self._is_tensor(tensor) and self._width(cut) + 1 >= most_leaves:
+                    options.reverse()
+                stack += filter(None, options)
+            elif len(cut.leaves) > cut.captures or not formula.made:
+                region = self._region(cut.leaves, formula.reads + _SPARE_READS)
                 if region is not None and may_go_on(len(region.nodes)):
                     yield region
 
-    def _is_opened(self, tensor: Tensor) -> bool:
-        return self._operands.get(tensor) is not None
+    def nearest(self) -> Region | None:
+        """The last node alone."""
+        operands = self.operands(self.root) or []
+        return self._region(tuple(filter(self._is_tensor, operands)), _MOST_NUMBERS)
+
+    def _is_tensor(self, tensor: Tensor) -> bool:
+        return self.number(tensor) is None
+
+    def _width(self, cut: _Cut) -> int:
+        return len(cut.leaves) + sum(map(self._is_tensor, cut.pending))
 
     def _region(self, leaves: tuple[Tensor, ...], most_reads: int) -> Region | None:
-        region = Region((), leaves, [], {}, {})
+        region = Region((), leaves, [], {})
         # With each form, how often it reads a leaf and a number: squaring doubles both.
+        known: dict[Tensor, tuple[Sum, int, int] | None]
         known = {leaf: (forms.of_leaf(leaf), 1, 0) for leaf in leaves}
-        entered: set[Tensor] = set()
 
-        def as_number(tensor: Tensor) -> tuple[Sum, int, int]:
-            number = self.number(tensor)
-            assert number is not None
+        def as_number(tensor: Tensor, number: Number) -> Sum:
             region.numbers[tensor] = number
             region.nodes.extend(number.nodes)
-            return forms.of_number((float if self.is_float else Fraction)(number.value)), 0, 1
+            return forms.of_number((float if self.is_float else Fraction)(number.value))
 
         def read(tensor: Tensor) -> tuple[Sum, int, int]:
-            if tensor in known:
-                return known[tensor]
-            if self.number(tensor):
-                return known.setdefault(tensor, as_number(tensor))
+            if found := known.get(tensor):
+                return found
+            if number := self.number(tensor):
+                return as_number(tensor, number), 0, 1
             node, operands = tensor.producer, self.operands(tensor)
-            if node is None or operands is None or tensor in entered:  # The last is a cycle.
+            if node is None or operands is None or tensor in known:  # The last is a cycle.
                 raise ArithmeticError
-            entered.add(tensor)
-            parts, times = [read(operand) for operand in operands], 1
-            reads, numbers = sum(part[1] for part in parts), sum(part[2] for part in parts)
-            if node.op_type == "Pow":
-                parts.append(as_number(node.inputs[1]))
-                times = math.ceil(abs(parts[1][0][0].coefficient))
-            if reads * times > most_reads or numbers * times > _MOST_NUMBERS:
+            known[tensor], parts, reads, numbers = None, [], 0, 0
+            for form, its_reads, its_numbers in map(read, operands):
+                parts.append(form)
+                reads, numbers = reads + its_reads, numbers + its_numbers
+            if node.op_type == "Pow" and (exponent := self.number(node.inputs[1])):
+                parts.append(as_number(node.inputs[1], exponent))
+                reads, numbers = (n * math.ceil(abs(exponent.value)) for n in (reads, numbers))
+            if reads > most_reads or numbers > _MOST_NUMBERS:
                 raise ArithmeticError
             region.nodes.append(node)
-            region.readers.update({operand: (node, slot) for slot, operand in enumerate(operands)})
-            form = forms.of_operator(node.op_type, [part[0] for part in parts])
-            return known.setdefault(tensor, (form, reads * times, numbers * times))
+            found = known[tensor] = forms.of_operator(node.op_type, parts), reads, numbers
+            return found
 
         try:
             return region._replace(form=read(self.root)[0])
