@@ -39,7 +39,7 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
 _add("Try it", demo.demo)
 _add("Inspect", reports.info, running.run, reports.diff, reports.compare, reports.verify)
 _add("Inspect", reports.json, reports.draw)
-_add("Edit", editing.simplify, editing.apply, editing.fix_shapes, editing.convert)
+_add("Edit", editing.optimize, editing.simplify, editing.apply, editing.fix_shapes, editing.convert)
 _add("Weights", weights.weights, weights.save_weights, weights.load_weights)
 _add("Cut and join", composing.extract, composing.split, composing.merge)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -10,10 +11,10 @@ from graphedit import passes as built_in
 from graphedit.cli import options, output
 from graphedit.cli.options import DimList, Inputs, Json, Model, Output, UsageError
 from graphedit.cli.pass_lookup import find_pass
-from graphedit.display.card import Card, Table
+from graphedit.display.card import Card, Table, count
 from graphedit.display.words import tally
 from graphedit.errors import suggestion
-from graphedit.graph import load
+from graphedit.graph import Graph, load
 
 _PASSES = f"A pass of your own, as file.py:name, or one of: {', '.join(built_in.__all__)}."
 Verify = Annotated[
@@ -54,6 +55,12 @@ def apply(
     graph = load(model)
     feeds = options.whole_feeds(graph, inputs, dim)
     graph.apply(*steps, verify=verify or feeds is not None, feeds=feeds).save(out)
+    _show_step(graph, model, out, as_json, is_verified=verify or feeds is not None)
+
+
+def _show_step(
+    graph: Graph, model: Path, out: Path, as_json: bool, *, is_verified: bool, summary: str = ""
+) -> None:
     done = graph.history[-1]
     if as_json:
         output.show_json(done.to_dict())
@@ -63,8 +70,33 @@ def apply(
         for part in done.parts
     ]
     table = Table(["pass", "added", "removed", ">changed"], rows, most=None)
-    output.show_card(Card(model.name, "verified" * (verify or feeds is not None), tables=[table]))
+    about = ", ".join(filter(None, [summary, "verified" * is_verified]))
+    output.show_card(Card(model.name, about, tables=[table]))
     output.saved(graph, out, gap=True)
+
+
+def optimize(
+    model: Model,
+    out: Output,
+    skip: Annotated[
+        list[str] | None,
+        Option(metavar="STEP", help="Leave out this step. Repeat it, or use commas."),
+    ] = None,
+    verify: Verify = False,
+    inputs: Inputs = None,
+    dim: DimList = None,
+    as_json: Json = False,
+) -> None:
+    """Remove the nodes that an export can do without.
+
+    Example: graphedit optimize model.onnx --verify -o small.onnx
+    """
+    graph = load(model)
+    names = [name.strip().replace("-", "_") for entry in skip or () for name in entry.split(",")]
+    before, feeds = len(graph.find()), options.whole_feeds(graph, inputs, dim)
+    graph.optimize(skip=list(filter(None, names)), verify=verify, feeds=feeds).save(out)
+    summary = f"from {before:,} to {count(len(graph.find()), 'node')}"
+    _show_step(graph, model, out, as_json, is_verified=verify or feeds is not None, summary=summary)
 
 
 def fix_shapes(

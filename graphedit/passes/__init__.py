@@ -8,6 +8,7 @@ from graphedit.passes.cleanup.duplicates import merge_duplicate_constants, merge
 from graphedit.passes.cleanup.folding import fold_constants, inline_constant_ifs, inline_functions
 from graphedit.passes.cleanup.freezing import freeze_initializers
 from graphedit.passes.cleanup.idle import remove_identities, remove_unused
+from graphedit.passes.cleanup.shapes import fold_shapes
 from graphedit.passes.fusions.activations import (
     decompose_gelu,
     decompose_hard_swish,
@@ -35,6 +36,7 @@ __all__ = [
     "decompose_rotary_embedding",
     "fold_batch_norm",
     "fold_constants",
+    "fold_shapes",
     "freeze_initializers",
     "fuse_attention",
     "fuse_gelu",

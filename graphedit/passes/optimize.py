@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphedit import passes
+from graphedit.core.check import dump
 from graphedit.core.ir import reading
+from graphedit.core.ir.load import collector_paused
 from graphedit.core.mutate.editing import group, note_part
 from graphedit.edits.transactions import transaction
 from graphedit.errors import EditError, listing, suggestion
+from graphedit.passes.cleanup.duplicates import REPEATED_NODES, merge_small_constants
+from graphedit.passes.cleanup.shapes import SHAPES, SIZE_OPERANDS
 from graphedit.passes.steps import Step, settle
 
 if TYPE_CHECKING:
@@ -17,6 +22,7 @@ if TYPE_CHECKING:
     from graphedit.verify.pairing import ManyFeeds
 
 _MOST_ROUNDS = 50
+_MOST_GROWTH = 1.01
 
 
 class _Whole(NamedTuple):
@@ -24,14 +30,18 @@ class _Whole(NamedTuple):
 
     run: Callable[[Graph], object]
     opset: int = 0
+    label: str = ""
 
     @property
     def name(self) -> str:
-        return self.run.__name__
+        return self.label or self.run.__name__
 
 
 # These leave what the fusions look for as it is.
-_TIDYING: list[Step] = []
+_TIDYING: list[Step] = [
+    SHAPES,
+    REPEATED_NODES,
+]
 _FUSING = [
     _Whole(passes.inline_constant_ifs),
     _Whole(passes.fuse_layer_norm, 17),
@@ -46,14 +56,20 @@ _ABSORBING: list[Step] = []
 _FINISHING = [
     _Whole(passes.fold_constants),
     _Whole(passes.remove_identities),
-    _Whole(passes.merge_duplicate_constants),
-    _Whole(passes.merge_duplicate_nodes),
     _Whole(passes.fold_batch_norm),
     _Whole(passes.cancel_transposes),
     _Whole(passes.remove_unused),
+    _Whole(merge_small_constants, label="merge_duplicate_constants"),
 ]
 _STEPS: list[Step | _Whole] = [*_TIDYING, *_FUSING, *_ABSORBING, *_FINISHING]
-NAMES = tuple(step.name for step in _STEPS)
+NAMES = tuple(dict.fromkeys(step.name for step in _STEPS))
+_ONLY_REMOVING = {
+    "remove_unused",
+    "remove_no_ops",
+    "merge_duplicate_nodes",
+    "merge_duplicate_constants",
+}
+_SPARED_IN_TURN: list[set[str]] = [set(), {"fold_constants"}, {*NAMES} - _ONLY_REMOVING]
 
 
 def _skipped(given: object) -> set[str]:
@@ -68,27 +84,82 @@ def _skipped(given: object) -> set[str]:
     return set(map(str, names))
 
 
-def _round(scope: Graph, skipped: set[str]) -> None:
-    records = reading.document(scope).journal.records
+def _stages(scope: Graph, skipped: set[str]) -> list[list[Step] | _Whole]:
+    """Each list of steps shares a worklist."""
+    opset = scope.opset or 0
+    found: list[list[Step] | _Whole] = []
     for steps, wholes in (_TIDYING, _FUSING), (_TIDYING + _ABSORBING, _FINISHING):
-        settle(scope, [step for step in steps if step.name not in skipped], notes_parts=True)
-        for whole in wholes:
-            if whole.name not in skipped and (scope.opset or 0) >= whole.opset:
-                mark = len(records)
-                whole.run(scope)
-                note_part(scope, whole.name, mark)
+        found.append([step for step in steps if step.name not in skipped])
+        found += [whole for whole in wholes if whole.name not in skipped and opset >= whole.opset]
+    return found
+
+
+def _run(scope: Graph, stage: list[Step] | _Whole) -> bool:
+    """Says whether it changed anything."""
+    if isinstance(stage, list):
+        return settle(scope, stage, notes_parts=True)
+    records = reading.document(scope).journal.records
+    mark = len(records)
+    stage.run(scope)
+    note_part(scope, stage.name, mark)
+    return len(records) > mark
+
+
+def _optimize_scope(scope: Graph, skipped: set[str]) -> None:
+    if "remove_unused" not in skipped:
+        _run(scope, _Whole(passes.remove_unused))
+    if SIZE_OPERANDS.name not in skipped:
+        _run(scope, [SIZE_OPERANDS])
+    stages, unchanged = _stages(scope, skipped), 0
+    for stage in stages * _MOST_ROUNDS:
+        unchanged = 1 if _run(scope, stage) else unchanged + 1
+        if unchanged >= len(stages):
+            break
+
+
+class _GrowthError(EditError):
+    """Takes an attempt back."""
+
+
+def _optimize_model(graph: Graph, skipped: set[str]) -> None:
+    """Each step keeps the file from growing. Names and declarations could still add up."""
+    limit = dump.skeleton(graph).size * _MOST_GROWTH
+    for spared in _SPARED_IN_TURN:
+        with suppress(_GrowthError), group(graph, "optimize"):
+            for scope in (
+                graph,
+                *(reading.local_functions(graph) if reading.is_main(graph) else ()),
+            ):
+                if scope is graph or scope in reading.local_functions(graph):
+                    _optimize_scope(scope, skipped | spared)
+            if dump.skeleton(graph).size > limit:
+                raise _GrowthError
+            return
 
 
 def optimize(
     graph: Graph, *, skip: Iterable[str] = (), verify: bool = False, feeds: ManyFeeds = None
 ) -> Graph:
-    """Remove the nodes that an export can do without, as one undo step."""
-    skipped = _skipped(skip)
-    with group(graph, "optimize", always=True), transaction(graph, verify, feeds):
-        records = reading.document(graph).journal.records
-        for _ in range(_MOST_ROUNDS):
-            mark = len(records)
-            _round(graph, skipped)
-            if len(records) == mark:
-                break
+    """Remove the nodes that an export can do without, as one undo step.
+
+    It folds constants and shape arithmetic, removes no-ops, merges chains and duplicates, folds
+    scales into weights, and makes the fusions that the opset has. The opset, the inputs and
+    outputs, every free size and Q/DQ units stay, and the file grows by 1% at most. Local functions
+    are optimized too, and stay functions.
+
+    The steps are in `passes`. `skip` names some to leave out, and `history` shows what each did.
+    With `verify=True`, or with `feeds`, a change of the outputs raises and is rolled back.
+
+    >>> g = ge.example()
+    >>> _ = g.node("Relu_0").insert_after("Identity").insert_after("Mul", 1)
+    >>> g.optimize().history[-1].removed["Identity"]
+    1
+    """
+    skipped, checks = _skipped(skip), verify or feeds is not None
+    with (
+        group(graph, "optimize", always=True),
+        transaction(graph, checks, feeds),
+        collector_paused(),
+    ):
+        _optimize_model(graph, skipped)
     return graph

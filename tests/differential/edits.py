@@ -196,6 +196,18 @@ def set_batch(trial):
     trial.runs, trial.checks_sizes = [run, Run(feeds, actual | expected)], True
 
 
+def optimize(trial):
+    size = len(trial.original.as_loaded)
+    once = data(trial.graph.optimize())
+    if len(once) > size * 1.01:
+        raise WrongError(f"The file grows from {size} to {len(once)} bytes")
+    if data(trial.graph.optimize()) != once or data(ge.load(once).optimize()) != data(
+        ge.load(once)
+    ):
+        raise WrongError("A second run changes more")
+    trial.checks_sizes = True
+
+
 def simplify(trial):
     trial.graph.simplify()
 
@@ -405,5 +417,6 @@ EDITS = {name: partial(one_pass, name) for name in ge.passes.__all__} | {
         *(split, merge, save_and_load, check, slices, relayout, assume, to_function),
         share_function,
         there_and_back,
+        optimize,
     )
 }

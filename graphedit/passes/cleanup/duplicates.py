@@ -3,17 +3,98 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from collections import ChainMap, Counter
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphedit.core.ir import reading
-from graphedit.core.ir.constants import entry_of
+from graphedit.core.ir import constants, reading, scopes
 from graphedit.ops import Trait
+from graphedit.passes.common import is_quantized
+from graphedit.passes.steps import Step
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
+
+
+# Constants of this many elements are held in memory, so comparing them reads no file.
+_SMALL = 64
+
+
+def _computation(node: Node, inputs: Sequence[object]) -> Hashable:
+    """Equal for nodes that compute the same from these."""
+    proto = reading.node_proto(node)
+    proto = node.to_proto() if proto.attribute else proto  # That has the bytes of large ones.
+    settings = frozenset(attribute.SerializeToString() for attribute in proto.attribute)
+    commutes = len(inputs) > 1 and constants.entry_of(node).has(Trait.COMMUTATIVE)
+    read = frozenset(Counter(inputs).items()) if commutes else tuple(inputs)
+    made = tuple(output is None for output in node.outputs)
+    return node.domain, node.op_type, proto.overload, settings, read, made
+
+
+def _is_small_constant(tensor: Tensor) -> bool:
+    held = constants.held(tensor) if tensor.is_constant else None
+    return held is not None and math.prod(held.dims) <= _SMALL
+
+
+def _content(tensor: Tensor | None) -> Hashable:
+    """A small constant's type and bits. Any other tensor stands for itself."""
+    if tensor is None or not _is_small_constant(tensor):
+        return tensor
+    value = tensor.value
+    return tensor if value.dtype == object else (value.dtype, value.shape, value.tobytes())
+
+
+def _by_content(node: Node) -> Hashable:
+    return _computation(node, list(map(_content, node.inputs)))
+
+
+def _can_stand_for(first: Node, node: Node) -> bool:
+    if first is node or reading.is_removed(first) or node.is_random:
+        return False
+    pairs = [(a, b) for a, b in zip(node.outputs, first.outputs, strict=True) if a and b]
+    if any(a.is_output and (b.is_output or first.graph is not node.graph) for a, b in pairs):
+        return False  # An Identity would take its place, to keep a name.
+    # A rewrite may have changed the first since it was seen.
+    return (
+        not is_quantized(node)
+        and not is_quantized(first)
+        and _by_content(first) == _by_content(node)
+    )
+
+
+class _RepeatedNodes:
+    """As `merge_duplicate_nodes`, and also across equal constants and from inside bodies."""
+
+    op_types: Collection[str] | None = None
+
+    def __init__(self) -> None:
+        # Most nodes are alone in reading their computed inputs, and need no closer look.
+        self._alike: dict[Hashable, list[Node]] = {}
+        self._seen: dict[Hashable, Node] = {}
+
+    def apply(self, node: Node) -> None:
+        if not node.inputs or node.subgraphs:
+            return
+        rough = node.op_type, frozenset([t for t in node.inputs if t and not t.is_constant])
+        waiting = self._alike.get(rough)
+        if waiting is None:
+            self._alike[rough] = [node]
+            return
+        while waiting:
+            if not reading.is_removed(other := waiting.pop()):
+                self._seen[other.graph, _by_content(other)] = other
+        key = _by_content(node)
+        for scope in scopes.chain(node.graph):
+            if (first := self._seen.get((scope, key))) and _can_stand_for(first, node):
+                node.replace_with(*first.outputs)
+                return
+        self._seen[node.graph, key] = node
+
+
+REPEATED_NODES = Step("merge_duplicate_nodes", _RepeatedNodes)
 
 
 def merge_duplicate_nodes(graph: Graph) -> Graph:
@@ -28,13 +109,7 @@ def merge_duplicate_nodes(graph: Graph) -> Graph:
         keeps_a_name = node.op_type == "Identity" and node.output.is_output
         if not is_known or keeps_a_name or not node.inputs or node.subgraphs or node.is_random:
             return
-        proto = reading.node_proto(node)
-        proto = node.to_proto() if proto.attribute else proto  # That has the bytes of large ones.
-        settings = frozenset(attribute.SerializeToString() for attribute in proto.attribute)
-        commutes = len(node.inputs) > 1 and entry_of(node).has(Trait.COMMUTATIVE)
-        inputs = frozenset(Counter(node.inputs).items()) if commutes else node.inputs
-        made = tuple(output is None for output in node.outputs)
-        key = node.graph, node.domain, node.op_type, proto.overload, settings, inputs, made
+        key = node.graph, _computation(node, node.inputs)
         if (first := seen.setdefault(key, node)) is not node:
             node.replace_with(*first.outputs)
 
@@ -45,8 +120,14 @@ def merge_duplicate_nodes(graph: Graph) -> Graph:
 def merge_duplicate_constants(graph: Graph) -> Graph:
     """Keep one of each set of constants with the same type, shape and bits."""
     with graph.transaction(label="merge_duplicate_constants"):
-        _merge_constants(graph, ChainMap())
+        _merge_constants(graph, ChainMap(), lambda tensor: tensor.is_constant)
     return graph
+
+
+def merge_small_constants(graph: Graph) -> None:
+    """As `merge_duplicate_constants`, but no weight is read."""
+    with graph.transaction(label="merge_duplicate_constants"):
+        _merge_constants(graph, ChainMap(), _is_small_constant)
 
 
 def _digest(tensor: Tensor) -> bytes:
@@ -59,11 +140,13 @@ def _digest(tensor: Tensor) -> bytes:
     return hashlib.sha256(bits).digest()
 
 
-def _merge_constants(scope: Graph, seen: ChainMap[object, Tensor]) -> None:
+def _merge_constants(
+    scope: Graph, seen: ChainMap[object, Tensor], is_wanted: Callable[[Tensor], bool]
+) -> None:
     """`seen` has the first constant of each type and shape, and read ones by their digest."""
     read = set()
     for tensor in scope.tensors:
-        if not tensor.is_constant or tensor.is_output or not tensor.consumers:
+        if not is_wanted(tensor) or tensor.is_output or not tensor.consumers:
             continue
         kind = tensor.dtype, tensor.proved_shape
         first = seen.setdefault(kind, tensor)
@@ -75,4 +158,4 @@ def _merge_constants(scope: Graph, seen: ChainMap[object, Tensor]) -> None:
         tensor.replace_with(seen.setdefault((kind, _digest(tensor)), tensor))
     for node in scope.nodes:
         for body in node.subgraphs.values():
-            _merge_constants(body, seen.new_child())
+            _merge_constants(body, seen.new_child(), is_wanted)
