@@ -12,8 +12,8 @@ from pathlib import Path
 
 import onnx
 
-from tests.differential.blocks import Block
 from tests.differential.edits import EDITS
+from tests.differential.families import FAMILIES, Member
 from tests.differential.judge import UnjudgedError
 from tests.differential.trials import KINDS, Verdict, original_of, subject_of, verdict_on
 
@@ -62,7 +62,7 @@ def _arguments(given):
     )
     add("--graphs", type=int, default=200, help="how many random graphs (default: 200)")
     add("--first", type=int, default=0, metavar="SEED", help="the seed of the first")
-    add("--blocks", action="store_true", help="draw parts of transformers, at opset 23")
+    add("--family", choices=FAMILIES, help="draw models that are aimed at a few passes")
     add("--only", action="append", choices=EDITS, metavar="EDIT", help="one of: %(choices)s")
     add("--list", action="append", choices=KINDS, default=["fault"], help="print these too")
     add("--show", action="store_true", help="print each random graph")
@@ -77,7 +77,7 @@ def main(given=None):
     options, start = _arguments(given), time.monotonic()
     files = [f for p in options.paths for f in (sorted(p.rglob("*.onnx")) if p.is_dir() else [p])]
     seeds = range(options.first, options.first + options.graphs)
-    sources = files or [Block(seed) if options.blocks else seed for seed in seeds]
+    sources = files or [Member(options.family, seed) if options.family else seed for seed in seeds]
     names, worker = options.only or list(EDITS), Worker()
     counts, faulty, left_out = Counter(), set(), 0
     for source in sources:

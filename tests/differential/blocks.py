@@ -1,7 +1,6 @@
 """Random attentions, RMS norms and rotary embeddings at opset 23, and what nearly is one."""
 
 import random
-from typing import NamedTuple
 
 import numpy as np
 from onnx import helper, numpy_helper
@@ -12,15 +11,6 @@ from tests.differential.models import Subject
 SIZES = {"B": (1, 3, 2, 2), "L": (1, 4, 1, 3), "S": (1, 2, 5, 3), "P": (0, 2, 3, 1)}
 SIZES["T"] = tuple(map(sum, zip(SIZES["L"], SIZES["P"], strict=True)))
 END = 2**63 - 1
-
-
-class Block(NamedTuple):
-    """The source of one such model."""
-
-    seed: int
-
-    def __str__(self):
-        return f"--blocks --first {self.seed} --graphs 1"
 
 
 class Writer:
@@ -104,7 +94,10 @@ class Writer:
     def subject(self):
         graph = helper.make_graph(self.nodes, "block", self.inputs, self.outputs, self.weights)
         imports = [helper.make_opsetid("", self.opset)]
-        return Subject(helper.make_model(graph, opset_imports=imports, ir_version=11), self.feeds)
+        return Subject(
+            helper.make_model(graph, opset_imports=imports, ir_version=10 + (self.opset > 22)),
+            self.feeds,
+        )
 
 
 def _heads(w, length, heads, size, batch="B"):
@@ -346,7 +339,7 @@ KINDS = [attention, attention, attention, rms_norm, rms_norm, rotary_embedding, 
 KINDS += [fused_attention, fused_rms_norm, fused_rotary_embedding]
 
 
-def block_subject(block):
-    w = Writer(block.seed)
-    KINDS[block.seed % len(KINDS)](w)
+def block_subject(seed):
+    w = Writer(seed)
+    KINDS[seed % len(KINDS)](w)
     return w.subject()

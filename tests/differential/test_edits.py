@@ -9,7 +9,7 @@ import pytest
 
 import graphedit as ge
 from tests.differential import edits, trials
-from tests.differential.blocks import Block
+from tests.differential.families import Member
 from tests.differential.judge import UnjudgedError
 
 # For each edit: how many graphs it gets, and how many of them it must change, and rightly so.
@@ -58,45 +58,50 @@ FLOORS = {
     "to_function": (80, 65),
     "wrap_transpose": (30, 22),
 }
-# The same for the edits that get parts of transformers.
-BLOCK_FLOORS = {
-    "decompose_attention": (200, 15),
-    "decompose_rms_norm": (100, 9),
-    "decompose_rotary_embedding": (100, 9),
-    "fuse_attention": (300, 45),
-    "fuse_rms_norm": (200, 15),
-    "fuse_rotary_embedding": (200, 20),
-    "there_and_back": (100, 50),
+# The same on the families of models that are aimed at some of them.
+FAMILY_FLOORS = {
+    ("blocks", "decompose_attention"): (200, 15),
+    ("blocks", "decompose_rms_norm"): (100, 9),
+    ("blocks", "decompose_rotary_embedding"): (100, 9),
+    ("blocks", "fuse_attention"): (300, 45),
+    ("blocks", "fuse_rms_norm"): (200, 15),
+    ("blocks", "fuse_rotary_embedding"): (200, 20),
+    ("blocks", "optimize"): (60, 30),
+    ("blocks", "there_and_back"): (100, 50),
+    ("sizes", "fold_shapes"): (150, 120),
+    ("sizes", "optimize"): (60, 50),
 }
+ALL_FLOORS = {(None, name): floor for name, floor in FLOORS.items()} | FAMILY_FLOORS
 original_of = cache(trials.original_of)
 
 
-def verdicts(name, count):
-    for seed in map(Block, range(count)) if name in BLOCK_FLOORS else range(count):
+def verdicts(name, count, family=None):
+    for seed in range(count):
+        source = Member(family, seed) if family else seed
         try:
-            yield trials.verdict_on(seed, original_of(seed), name)
+            yield trials.verdict_on(source, original_of(source), name)
         except UnjudgedError:  # An older onnxruntime lacks a kernel.
             continue
 
 
 @pytest.mark.parametrize(
-    "name",
+    ("family", "name"),
     [
-        *FLOORS,
-        *(pytest.param(n, marks=pytest.mark.needs(onnxruntime="1.32")) for n in BLOCK_FLOORS),
+        pytest.param(*key, marks=[pytest.mark.needs(onnxruntime="1.32")] * (key[0] == "blocks"))
+        for key in ALL_FLOORS
     ],
 )
-def test_an_edit_keeps_results_and_often_succeeds(name):
-    count, floor = (FLOORS | BLOCK_FLOORS)[name]
-    found = list(verdicts(name, count))
+def test_an_edit_keeps_results_and_often_succeeds(family, name):
+    count, floor = ALL_FLOORS[family, name]
+    found = list(verdicts(name, count, family))
     faults = [f"python -m tests.differential {v}" for v in found if v.kind == "fault"]
     assert not faults, "\n".join(faults)
     assert Counter(verdict.kind for verdict in found)["changed"] >= floor
 
 
 def test_every_pass_and_every_edit_has_a_floor():
-    assert {*ge.passes.__all__, *edits.EDITS} == {*FLOORS, *BLOCK_FLOORS}
-    assert all(floor > 0 for _, floor in (FLOORS | BLOCK_FLOORS).values())
+    assert {*ge.passes.__all__, *edits.EDITS} == {name for _, name in ALL_FLOORS}
+    assert all(floor > 0 for _, floor in ALL_FLOORS.values())
 
 
 def test_every_public_transform_has_joined():

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import graphedit as ge
 from tests.differential import models
-from tests.differential.blocks import Block, block_subject
 from tests.differential.edits import EDITS, NothingToEditError, Trial
+from tests.differential.families import Member
 from tests.differential.judge import Original, UnjudgedError, WrongError
 from tests.support import data
 
@@ -29,11 +29,11 @@ class Verdict(NamedTuple):
 
 
 def subject_of(source):
-    return block_subject(source) if isinstance(source, Block) else models.random_subject(source)
+    return source.subject() if isinstance(source, Member) else models.random_subject(source)
 
 
 def original_of(source):
-    """For a seed, a block or a path. Raises `UnjudgedError` for a random graph that came out invalid."""
+    """For a seed, a family's member or a path. Raises `UnjudgedError` for a random graph that came out invalid."""
     if isinstance(source, Path):
         return Original(models.stored_subject(source))
     original = Original(subject_of(source))

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import numpy_helper
 
 import graphedit as ge
-from tests.differential.blocks import Block, block_subject
+from tests.differential.blocks import block_subject
 from tests.support import data
 
 KINDS = ("attention", "rms_norm", "rotary_embedding")
@@ -48,7 +48,7 @@ def damage(proto, rng):
 def test_damaged_blocks():
     changed, count = 0, 300 * int(os.environ.get("GRAPHEDIT_EFFORT", 1))
     for seed in range(count):
-        proto = block_subject(Block(seed)).model
+        proto = block_subject(seed).model
         damage(proto.graph, random.Random(seed))
         g = ge.load(proto)
         before = data(g)

@@ -1,0 +1,25 @@
+"""Random models that are aimed at a few passes. A new family changes no other's seeds."""
+
+from typing import NamedTuple
+
+from tests.differential.blocks import block_subject
+from tests.differential.size_arithmetic import size_subject
+
+# Each makes a `Subject` from a seed.
+FAMILIES = {
+    "blocks": block_subject,
+    "sizes": size_subject,
+}
+
+
+class Member(NamedTuple):
+    """The source of one such model."""
+
+    family: str
+    seed: int
+
+    def __str__(self):
+        return f"--family {self.family} --first {self.seed} --graphs 1"
+
+    def subject(self):
+        return FAMILIES[self.family](self.seed)
