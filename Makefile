@@ -32,7 +32,7 @@ bench: .venv/.has-bench
 	$(BIN)/python -m benchmarks $(JOBS)
 
 zoo: .venv/.has-zoo
-	$(BIN)/python -m zoo $(MODELS)
+	$(BIN)/python -m zoo $(MODELS) $(TABLES:%=--table %) $(PEERS:%=--peers %)
 
 tiny-zoo: .venv/.has-zoo
 	$(BIN)/python -m zoo.tiny $(MODELS)

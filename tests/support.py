@@ -62,14 +62,18 @@ def faults(g):
     return []
 
 
-def run(subject, feeds):
+def session_of(subject):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     subject = subject.to_model() if isinstance(subject, ge.Graph) else subject
     source = subject.SerializeToString() if isinstance(subject, onnx.ModelProto) else str(subject)
-    session = onnxruntime.InferenceSession(source, options)
+    return onnxruntime.InferenceSession(source, options)
+
+
+def run(subject, feeds):
+    session = session_of(subject)
     names = {i.name for i in (*session.get_inputs(), *session.get_overridable_initializers())}
     return session.run(None, {name: value for name, value in feeds.items() if name in names})
 

@@ -1,16 +1,39 @@
-"""Export what is missing, and print the tables. Arguments choose among the models."""
+"""Export what is missing, and print the tables. Arguments choose among the models and tables."""
 
 import sys
+from argparse import ArgumentParser
 
-from zoo import cache, catalog
-from zoo.arguments import chosen
-from zoo.tables import TABLES
+from zoo import cache, catalog, tables
+from zoo.arguments import parsed
+from zoo.optimizing.table import PEER_CHOICES, optimizing
 
 SHOWN_FAULTS = 20
+TABLES = {
+    "sizes": tables.sizes,
+    "fixing": tables.fixing,
+    "fusions": tables.fusions,
+    "optimizing": optimizing,
+}
 
-if __name__ == "__main__":
-    names = chosen((*catalog.EXPORTED, *catalog.DOWNLOADED), "python -m zoo")
-    paths = {name: cache.fetch(name) for name in names}
-    faults = [fault for table in TABLES for fault in table(paths)]
+
+def main():
+    parser = ArgumentParser("python -m zoo")
+    parser.add_argument("--table", action="append", choices=TABLES, help="repeat it for several")
+    parser.add_argument(
+        "--peers",
+        choices=PEER_CHOICES,
+        default="run",
+        help="measure the other optimizers, reuse their last figures, or leave them out",
+    )
+    arguments = parsed(parser, (*catalog.EXPORTED, *catalog.DOWNLOADED))
+    paths = {name: cache.fetch(name) for name in arguments.models}
+    faults = []
+    for name in dict.fromkeys(arguments.table or TABLES):
+        options = {"peers": arguments.peers} if name == "optimizing" else {}
+        faults += TABLES[name](paths, **options)
     if faults:
         sys.exit("\n".join([f"\nFaults: {len(faults):,}", *faults[:SHOWN_FAULTS]]))
+
+
+if __name__ == "__main__":
+    main()

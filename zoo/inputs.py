@@ -19,6 +19,8 @@ def feeds(name, *, full=False, batch=2, length=7, past=5, width=320):
     """Seeded inputs for the tiny model, or for the `full` one. Sizes that it lacks are ignored."""
     if name in catalog.DOWNLOADED:
         found = real_models.feeds(name, batch, length)
+        if "attention_mask" in found:
+            found["attention_mask"] = _mask(batch, length)
         return {"x": _with_width(found["x"], width)} if name.startswith("ocr") else found
 
     interface = catalog.interface(name, full=full)
@@ -35,6 +37,14 @@ def feeds(name, *, full=False, batch=2, length=7, past=5, width=320):
             found[key] = np.tile(np.arange(past, past + length), (batch, 1))
         else:
             found[key] = random.standard_normal(shape, np.float32)
+    return found
+
+
+def varied_feeds(name, *, full):
+    """Inputs at each of `SIZES`, and for Silero also at the rate that takes its other branch."""
+    found = [feeds(name, full=full, **sizes) for sizes in SIZES]
+    if name == "silero":
+        found += [each | {"input": each["input"][:, :288], "sr": np.array(8000)} for each in found]
     return found
 
 

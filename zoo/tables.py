@@ -6,6 +6,7 @@ from tests.differential.judge import gap
 from tests.sizes import unresolved, wrong_sizes
 from tests.support import run
 from zoo.inputs import SIZES, feeds
+from zoo.markdown import row, start
 from zoo.probes import FUSIONS, INVERSES
 
 RUNS = 3
@@ -13,7 +14,7 @@ TRANSFORMERS = ("smollm", "minilm", "dinov2", "distilbert", "whisper", "e5", "oc
 
 
 def sizes(paths):
-    _start(
+    start(
         "Sizes",
         ["Model", "Nodes", "Tensors", "Unresolved", "Wrong", "CPU ms to read", "Runs unfed"],
     )
@@ -23,22 +24,22 @@ def sizes(paths):
             wrong = wrong_sizes(g, *(feeds(name, full=True, **chosen) for chosen in SIZES))
             counts = len(g.nodes), len(g.tensors), len(unresolved(g)), len(wrong)
         reading = _milliseconds("reading_shapes", path)["shapes"]
-        _row([name, *(f"{count:,}" for count in counts), reading, _runs_unfed(path)])
+        row([name, *(f"{count:,}" for count in counts), reading, _runs_unfed(path)])
         faults += [f"{name}: {tensor}" for tensor in wrong]
     return faults
 
 
 def fixing(paths):
     if "piper" in paths:
-        _start("Fixing Piper's sizes", ["Step", "CPU ms"])
+        start("Fixing Piper's sizes", ["Step", "CPU ms"])
         for step in _milliseconds("fixing_piper", paths["piper"]).items():
-            _row(step)
+            row(step)
     return []
 
 
 def fusions(paths):
     kinds = ["RMSNormalization", "RotaryEmbedding", "Attention"]
-    _start("Fusions", ["Model", *kinds, "Nodes", "Fused", "CPU ms", "Error", "Error, back"])
+    start("Fusions", ["Model", *kinds, "Nodes", "Fused", "CPU ms", "Error", "Error, back"])
     faults = []
     for name in [name for name in TRANSFORMERS if name in paths]:
         many_feeds = [feeds(name, full=True, **chosen) for chosen in SIZES]
@@ -49,12 +50,9 @@ def fusions(paths):
             counts = [*(len(g.find(kind)) for kind in kinds), before, len(g.nodes)]
             errors = [_error(g.apply(steps), many_feeds, expected) for steps in ([], INVERSES)]
         took = _milliseconds("fusing", paths[name])["fusing"]
-        _row([name, *(f"{n:,}" for n in counts), took, *(f"{error:.0e}" for error in errors)])
+        row([name, *(f"{n:,}" for n in counts), took, *(f"{error:.0e}" for error in errors)])
         faults += [f"{name}: the fusions change its outputs"] * (not max(errors) < 1e-4)
     return faults
-
-
-TABLES = (sizes, fixing, fusions)
 
 
 def _error(g, many_feeds, expected):
@@ -76,13 +74,3 @@ def _runs_unfed(path):
 def _milliseconds(probe, path):
     found = medians([once("zoo.probes", probe, path) for _ in range(RUNS)])
     return {name: f"{figures['cpu'] * 1000:,.0f}" for name, figures in found.items()}
-
-
-def _start(title, headings):
-    print(f"\n### {title}\n")
-    _row(headings)
-    _row(["---"] * len(headings))
-
-
-def _row(cells):
-    print(f"| {' | '.join(cells)} |", flush=True)

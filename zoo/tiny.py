@@ -1,5 +1,7 @@
 """Remake the tiny models that the tests read: `python -m zoo.tiny [NAME...]`."""
 
+from argparse import ArgumentParser
+
 import numpy as np
 import onnx
 import torch
@@ -7,7 +9,7 @@ import transformers
 
 from tests.zoo import path
 from zoo import catalog
-from zoo.arguments import chosen
+from zoo.arguments import parsed
 from zoo.export import export
 from zoo.inputs import feeds
 from zoo.quantize import quantize
@@ -61,6 +63,6 @@ def remake(name):
 
 
 if __name__ == "__main__":
-    for name in chosen(catalog.EXPORTED, "python -m zoo.tiny"):
+    for name in parsed(ArgumentParser("python -m zoo.tiny"), catalog.EXPORTED).models:
         remake(name)
         print(f"{name}: {path(name).stat().st_size / 1000:.0f} kB")

@@ -1,0 +1,1 @@
+"""`optimize` against other optimizers."""
