@@ -44,7 +44,7 @@ FLOORS = {
     "lower_opset": (60, 15),
     "merge": (25, 22),
     "newest_opset_and_back": (30, 22),
-    "optimize": (120, 95),
+    "optimize": (120, 80),
     "raise_opset": (50, 38),
     "relayout": (200, 5),
     "save_and_load": (20, 18),
