@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from onnx import ValueInfoProto
 
 from graphedit.core.infer import assumptions, engine, inference
+from graphedit.core.ir import scopes
 from graphedit.core.ir.state import Declaration
 from graphedit.ops import facts
 from graphedit.ops.facts import Fact
@@ -105,9 +107,16 @@ def refreshed(tensor: Tensor, declaration: Declaration) -> ValueInfoProto:
     if not facts.from_type(proto.type).is_typed:
         if isinstance(declaration.basis, int):
             return proto
-    elif not _is_outdated(tensor, declaration):
+    elif not _is_outdated(tensor, declaration) or _steers_a_loop(tensor):
         return proto
     return with_type(proto, _in_words_of(tensor, declaration))
+
+
+def _steers_a_loop(tensor: Tensor) -> bool:
+    """onnxruntime makes the turn's number and the condition in the shape that the body states."""
+    scope = tensor._graph
+    is_in_loop = tensor._input is not None and scopes.is_op(scope._owner, "Loop")
+    return is_in_loop and any(port.tensor is tensor for port in islice(scope._inputs, 2))
 
 
 def _is_outdated(tensor: Tensor, declaration: Declaration) -> bool:
