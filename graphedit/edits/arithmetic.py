@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+import numpy as np
+
 
 class Arithmetic:
     __slots__ = ()
@@ -50,6 +52,13 @@ class Arithmetic:
 
     def __pow__(self, other: Any) -> Self:
         return self._build("Pow", self, other)
+
+    def __rpow__(self, other: Any) -> Self:
+        # Pow does not tie its inputs' types, so a number would not take the exponent's by itself.
+        dtype = getattr(self, "dtype", None)
+        is_number = dtype is not None and isinstance(other, int | float)
+        base = np.asarray(other, np.result_type(dtype, other)) if is_number else other
+        return self._build("Pow", base, self)
 
     def __neg__(self) -> Self:
         return self._build("Neg", self)

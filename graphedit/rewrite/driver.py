@@ -12,7 +12,7 @@ from graphedit.edits.transactions import transaction
 from graphedit.errors import EditError, VerificationError
 from graphedit.rewrite.match import Match
 from graphedit.rewrite.retyping import Retypings
-from graphedit.rewrite.rules import Rule
+from graphedit.rewrite.rules import Rule, refusing_deep_patterns
 from graphedit.rewrite.worklist import Worklist, by_op_type
 from graphedit.verify.pairing import ManyFeeds
 
@@ -41,12 +41,13 @@ def matches(graph: Graph, *rules: Rule) -> list[Match]:
     ['Add_1_output']
     """
     found: dict[object, Match] = {}
-    candidates = by_op_type(_rules(rules))
-    for node in order.walk(graph):
-        for rule in candidates.get(node.op_type, ()):
-            # A symmetric pattern fits once from each of its outputs.
-            if (match := rule._match_at(node)) is not None:
-                found.setdefault((rule, frozenset(match.outputs)), match)
+    candidates = by_op_type(chosen := _rules(rules))
+    with refusing_deep_patterns(chosen):
+        for node in order.walk(graph):
+            for rule in candidates.get(node.op_type, ()):
+                # A symmetric pattern fits once from each of its outputs.
+                if (match := rule._match_at(node)) is not None:
+                    found.setdefault((rule, frozenset(match.outputs)), match)
     return list(found.values())
 
 
@@ -62,7 +63,8 @@ def rewrite(graph: Graph, *rules: Rule, once: bool = False) -> Graph:
     2
     """
     chosen, retypings = _rules(rules), Retypings()
-    with group(graph, ", ".join(rule.name for rule in chosen), always=True), collector_paused():
+    label = ", ".join(rule.name for rule in chosen)
+    with refusing_deep_patterns(chosen), group(graph, label, always=True), collector_paused():
         if once:
             _rewrite_present(graph, chosen, retypings)
         else:

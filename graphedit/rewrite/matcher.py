@@ -81,7 +81,7 @@ class Matcher:
         taken = [
             bound[term] for term in self.pattern.outputs if term in bound and term is not terms[0]
         ]
-        candidates = self._candidates(terms[0], bound)
+        candidates = self._candidates(terms[0], bound, {})
         if candidates is None:
             candidates = [
                 t for node in order.nodes(root._graph) for t in scopes.present(node._outputs)
@@ -216,16 +216,23 @@ class Matcher:
             for complete in self.in_turn(terms[1:], inputs[1:], extended, node)
         )
 
-    def _candidates(self, term: Any, bound: Bound) -> list[Tensor] | None:
+    def _candidates(self, term: Any, bound: Bound, seen: Bound) -> list[Tensor] | None:
         """The tensors that a term could be, going by those already bound. None for any."""
         if not isinstance(term, Term):
             return None
+        if term not in seen:
+            found = self._narrowed(term, bound, seen)
+            seen[term] = found and list(dict.fromkeys(found))
+        candidates: list[Tensor] | None = seen[term]
+        return candidates
+
+    def _narrowed(self, term: Term, bound: Bound, seen: Bound) -> list[Tensor] | None:
         known = bound.get(term)
         if isinstance(known, TensorState) or (known.__class__ is tuple and any(known)):
             return scopes.present(known) if isinstance(known, tuple) else [bound[term]]
         if isinstance(term, Output) and term.call in bound:
             return scopes.present(bound[term.call]._outputs)
-        found = [self._candidates(part, bound) for part in parts(term)]
+        found = [self._candidates(part, bound, seen) for part in parts(term)]
         if not isinstance(term, Output):
             is_known = found and None not in found
             return [tensor for some in found for tensor in some or ()] if is_known else None

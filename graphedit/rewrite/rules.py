@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from graphedit.core.ir import reading, scopes
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from graphedit.graph import Graph
     from graphedit.node import Node
     from graphedit.tensor import Tensor
+
+_LARGE_PATTERN = 100
 
 
 class DeclinedError(EditError):
@@ -64,6 +67,21 @@ def rule(
         raise EditError("rule() takes one or more patterns, such as lambda op, x: op.Relu(x).")
     recorded = [Pattern(pattern, algebraic) for pattern in patterns]
     return lambda replacement: Rule(recorded, replacement)
+
+
+@contextmanager
+def refusing_deep_patterns(rules: Sequence[Rule]) -> Iterator[None]:
+    """Matching takes a few of Python's frames for each node on a path of the pattern."""
+    try:
+        yield
+    except RecursionError:
+        sizes = {rule: max(len(pattern.terms) for pattern in rule._patterns) for rule in rules}
+        if sizes[largest := max(sizes, key=sizes.__getitem__)] < _LARGE_PATTERN:
+            raise
+        raise EditError(
+            f"The pattern of {largest.name} is too deep to match. Keep its paths to about "
+            f"{_LARGE_PATTERN} nodes, or raise sys.setrecursionlimit()."
+        ) from None
 
 
 class Rule:
@@ -106,6 +124,10 @@ class Rule:
                 f"explain() takes a node, and was given a {type(node).__name__}. Pick the node at "
                 "which the pattern should end, with node(name). matches(rule) lists where it fits."
             )
+        with refusing_deep_patterns([self]):
+            return self._explanation(node)
+
+    def _explanation(self, node: Node) -> str:
         reasons = []
         for pattern in self._patterns:
             failures, declined = Reasons(), ""

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 # For each operator that a term's node may have, the forms that it may take. A form says whether the
 # inputs commute, and gives a screen for each input that a node must make.
 Screen: TypeAlias = dict[str, list[tuple[bool, list[tuple[int, "Screen"]]]]]
+# A screen follows every path, and their number doubles with each residual join.
+_DEEPEST = 8
 
 
 class Screens(dict[Any, Screen | None]):
@@ -23,12 +25,19 @@ class Screens(dict[Any, Screen | None]):
     A screen may admit what does not match, but never the reverse. So a new kind of term needs none.
     """
 
-    def __missing__(self, term: Any) -> Screen | None:
-        screen = self[term] = self._compiled(term)
+    _depth = 0
+
+    def __missing__(self, key: tuple[Any, int]) -> Screen | None:
+        self._depth += 1
+        try:
+            screen = self[key] = self._compiled(key[0])
+        finally:
+            self._depth -= 1
         return screen
 
     def of(self, term: Any) -> Screen | None:
-        return self[term] if isinstance(term, Output | Either) else None
+        is_near = self._depth < _DEEPEST and isinstance(term, Output | Either)
+        return self[term, self._depth] if is_near else None
 
     def _compiled(self, term: Output | Either) -> Screen | None:
         if isinstance(term, Output):
