@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import fnmatch
 import re
-import warnings
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from graphedit.core.ir import order, paths, scopes
 from graphedit.core.mutate import build
 from graphedit.edits.selection import Selection
-from graphedit.errors import EditError
+from graphedit.errors import EditError, warn
 from graphedit.ops import spelling
 
 if TYPE_CHECKING:
@@ -51,7 +50,7 @@ def _warn_if_misspelt(graph: Graph, op_type: str) -> None:
     own = {node._op_type for scope in scopes.every_scope(graph) for node in scopes.ring(scope)}
     own.update(name for _, name, _ in scopes.functions(graph))
     if meant := spelling.meant_by(op_type, own):
-        warnings.warn(f"No operator is named {op_type!r}. Did you mean {meant!r}?", stacklevel=3)
+        warn(f"No operator is named {op_type!r}. Did you mean {meant!r}?", UserWarning)
 
 
 def between(

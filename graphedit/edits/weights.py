@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -18,7 +17,7 @@ from graphedit.core.mutate.editing import edit
 from graphedit.display.card import count
 from graphedit.edits.tensors import store_value
 from graphedit.edits.weight_names import WeightNames
-from graphedit.errors import EditError, LoadError, UnknownNameError, listing
+from graphedit.errors import EditError, LoadError, UnknownNameError, listing, warn
 from graphedit.ops.facts import Fact
 from graphedit.storage import array_files, arrays
 from graphedit.storage.array_files import Entry
@@ -47,7 +46,7 @@ def load_weights(graph: Graph, source: WeightSource, *, strict: bool = True) -> 
             _require_fitting(names, entries, unknown)
         elif unknown and len(unknown) == len(entries):
             cause = _no_such_constant(names, entries, unknown)
-            warnings.warn(f"Nothing was loaded. {cause}", stacklevel=2)
+            warn(f"Nothing was loaded. {cause}", UserWarning)
         for name, entry in entries.items():
             for tensor in names.find(name):
                 _set(tensor, names.held[tensor], entry.read())

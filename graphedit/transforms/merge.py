@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Collection, Container, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,7 @@ from graphedit.core.mutate import declaring, header, primitives, resizing
 from graphedit.core.mutate.editing import edit
 from graphedit.core.mutate.graft import Graft
 from graphedit.edits import interface, model_parts
-from graphedit.errors import EditError, UnknownNameError, VerificationWarning, listing
+from graphedit.errors import EditError, UnknownNameError, listing, warn
 from graphedit.ops import facts, schemas
 from graphedit.ops.facts import Fact
 from graphedit.storage import arrays, wire
@@ -63,7 +62,7 @@ def merged(
     _add_annotations(result.graph, model.graph, graft)
     _add_descriptions(result, model)
     if model.training_info:
-        _warn("The second model's training graphs were left out: they train that model alone.")
+        warn("The second model's training graphs were left out: they train that model alone.")
     external = any(reading.loaded_skeleton(graph).external for graph in (first, second))
     skeleton = reading.loaded_skeleton(first).with_model(result)
     return load_like(first, replace(skeleton, external=external, path=None))
@@ -76,10 +75,6 @@ def merged_in_turn(graphs: Sequence[Graph], keep: Collection[str] = ()) -> Graph
         wanted = {*keep, *(name for later in graphs[index + 1 :] for name in later.inputs.names)}
         whole = merged(whole, graph, None, wanted.difference(graph.outputs.names))
     return whole
-
-
-def _warn(message: str, depth: int = 0) -> None:
-    warnings.warn(message, VerificationWarning, stacklevel=4 + depth)
 
 
 def _have_other_defaults(ours: Tensor, theirs: Tensor) -> bool:
@@ -166,10 +161,9 @@ def _raise_version(graph: Graph, domain: str, version: int) -> None:
                 f"is another operator in version {version}. Export both with one version."
             )
     if unknown := dict.fromkeys(n.op_type for n in nodes if constants.schema_of(n) is None):
-        _warn(
+        warn(
             f"The models import versions {old} and {version} of {domain!r}, and the merged one has "
             f"{version}. Check that {listing(unknown)} means the same in both.",
-            depth=2,
         )
     for root in roots:
         header.set_opset(root, domain, version)

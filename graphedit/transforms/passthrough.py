@@ -7,13 +7,12 @@ reference to it. Once the feed is freed, the result is garbage, or reading it ki
 from __future__ import annotations
 
 import re
-import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from graphedit.core.check import dump
-from graphedit.errors import GraphEditError, listing
+from graphedit.errors import GraphEditError, listing, warn
 from graphedit.ops.runtime_schemas import import_onnxruntime
 
 if TYPE_CHECKING:
@@ -35,11 +34,11 @@ def warn_if_unsafe(part: Graph) -> None:
     """For a model whose inputs and outputs the user has named, so that they cannot be renamed."""
     both = [tensor.name for tensor in part.outputs if tensor.is_input]
     if both and _runtime_is_unsafe():
-        warnings.warn(
+        warn(
             f"{listing(both)} is both an input and an output. run() handles that, but in a session "
             "of your own this onnxruntime gives a result that dies with the fed array. Copy that "
             "result, or upgrade onnxruntime to 1.24.",
-            stacklevel=3,
+            UserWarning,
         )
 
 

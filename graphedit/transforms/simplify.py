@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from pathlib import Path
@@ -21,7 +20,7 @@ from graphedit.core.mutate.editing import edit
 from graphedit.core.mutate.reconcile import reconcile
 from graphedit.edits import model_parts
 from graphedit.edits.files import require_model
-from graphedit.errors import EditError, RunError, VerificationError, VerificationWarning
+from graphedit.errors import EditError, RunError, VerificationError, warn
 from graphedit.ops.registry import NEWEST_OPSET
 from graphedit.progress import progress
 from graphedit.runtime.session import THROUGH_FILES
@@ -239,4 +238,4 @@ def _confirm(graph: Graph, reference: Graph, feeds: ManyFeeds) -> None:
             message = f"onnxsim broke the model, so nothing was simplified. {error}"
             raise VerificationError(message) from None
     message = f"The simplified model could not be compared with the original. {cause}"
-    warnings.warn(message, VerificationWarning, stacklevel=3)
+    warn(message)

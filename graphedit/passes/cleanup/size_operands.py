@@ -88,9 +88,9 @@ def _bound(node: Node, value: Size | None, size: Size | None, end: int) -> int |
     if at_most(size, value):
         return end
     back = value - size
-    if not isinstance(back, int):
-        return None
-    # Below 0, the computed position would count from the end.
+    if not isinstance(back, int) or back == -1:
+        return -1 if back == -1 else None
+    # Below 0, the computed position would count from the end. At -1 the axis is empty by then.
     bounds = inference.lower_bounds(reading.document(node.graph))
     return (
         back

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import TYPE_CHECKING
 
 from graphedit.core.infer import inference
 from graphedit.core.ir import scopes
-from graphedit.errors import RunError, VerificationWarning
+from graphedit.errors import RunError, warn
 from graphedit.ops import facts
 from graphedit.transforms.batch.counting import read_inputs
 from graphedit.transforms.batch.opening import laid_open
@@ -45,19 +44,15 @@ def confirm(batch: Batch, reference: Graph, feeds: ManyFeeds, *, is_baked: bool)
             for claim in proof.claims:
                 if claim.mixing:
                     raise refusal(label(claim.node), claim.mixing) from None
-            _warn(f"The new batch size was not checked by running the model. {error}")
+            warn(f"The new batch size was not checked by running the model. {error}")
             return
         if not is_baked:
             runs.findings(graph, [])
         elif untested := [*proof.open, *_test(proof, runs)]:
-            _warn(
+            warn(
                 f"Samples may affect each other at {label(untested[0])}. No rule covers that, and "
                 "a run could not tell. Compare a batch of your own with its samples run alone."
             )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, VerificationWarning, stacklevel=5)
 
 
 def _runs(graph: Graph) -> bool:
