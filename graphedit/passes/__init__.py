@@ -4,10 +4,12 @@ Each takes a graph and returns it, works inside bodies, is exact up to rounding,
 nothing more when it runs again.
 """
 
+from graphedit.passes.cleanup.chains.merge import merge_chains
 from graphedit.passes.cleanup.duplicates import merge_duplicate_constants, merge_duplicate_nodes
 from graphedit.passes.cleanup.folding import fold_constants, inline_constant_ifs, inline_functions
 from graphedit.passes.cleanup.freezing import freeze_initializers
 from graphedit.passes.cleanup.idle import remove_identities, remove_unused
+from graphedit.passes.cleanup.no_ops import remove_no_ops
 from graphedit.passes.cleanup.shapes import fold_shapes
 from graphedit.passes.fusions.activations import (
     decompose_gelu,
@@ -47,9 +49,11 @@ __all__ = [
     "inline_constant_ifs",
     "inline_functions",
     "matmul_to_conv",
+    "merge_chains",
     "merge_duplicate_constants",
     "merge_duplicate_nodes",
     "merge_parallel_matmuls",
     "remove_identities",
+    "remove_no_ops",
     "remove_unused",
 ]

@@ -13,7 +13,9 @@ from graphedit.core.ir.load import collector_paused
 from graphedit.core.mutate.editing import group, note_part
 from graphedit.edits.transactions import transaction
 from graphedit.errors import EditError, listing, suggestion
+from graphedit.passes.cleanup.chains.merge import CHAINS
 from graphedit.passes.cleanup.duplicates import REPEATED_NODES, merge_small_constants
+from graphedit.passes.cleanup.no_ops import NO_OPS
 from graphedit.passes.cleanup.shapes import SHAPES, SIZE_OPERANDS
 from graphedit.passes.steps import Step, settle
 
@@ -39,6 +41,7 @@ class _Whole(NamedTuple):
 
 # These leave what the fusions look for as it is.
 _TIDYING: list[Step] = [
+    NO_OPS,
     SHAPES,
     REPEATED_NODES,
 ]
@@ -52,7 +55,9 @@ _FUSING = [
     _Whole(passes.fuse_attention, 23),
 ]
 # These would take the ends off what has not been fused yet.
-_ABSORBING: list[Step] = []
+_ABSORBING: list[Step] = [
+    CHAINS,
+]
 _FINISHING = [
     _Whole(passes.fold_constants),
     _Whole(passes.remove_identities),

@@ -68,6 +68,9 @@ FAMILY_FLOORS = {
     ("blocks", "fuse_rotary_embedding"): (200, 20),
     ("blocks", "optimize"): (60, 30),
     ("blocks", "there_and_back"): (100, 50),
+    ("chains", "merge_chains"): (440, 150),
+    ("chains", "optimize"): (110, 70),
+    ("chains", "remove_no_ops"): (330, 140),
     ("sizes", "fold_shapes"): (150, 120),
     ("sizes", "optimize"): (60, 50),
 }

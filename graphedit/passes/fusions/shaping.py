@@ -29,7 +29,7 @@ def padded(sizes: Sizes, rank: int) -> Sizes:
     return (1,) * (rank - len(sizes)) + sizes
 
 
-def _extra_ones(longer: Sizes, shorter: Sizes) -> list[int] | None:
+def extra_ones(longer: Sizes, shorter: Sizes) -> list[int] | None:
     """The axes of size 1 that are all the difference between the two."""
     left, extra = list(shorter), []
     for axis, size in enumerate(longer):
@@ -87,9 +87,9 @@ class Shaper:
         own = tracing.sizes_of(tensor)
         if own == sizes:
             return tensor
-        if (axes := _extra_ones(sizes, own)) is not None:
+        if (axes := extra_ones(sizes, own)) is not None:
             return self.op.Unsqueeze(tensor, axes=axes)
-        if (axes := _extra_ones(own, sizes)) is not None:
+        if (axes := extra_ones(own, sizes)) is not None:
             return self.op.Squeeze(tensor, axes=axes)
         target = [
             size if isinstance(size, int) else 0 if own[axis : axis + 1] == (size,) else -1

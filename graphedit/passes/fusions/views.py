@@ -92,12 +92,12 @@ def digits_of(role: int, sizes: Sizes) -> list[Digit]:
     return digits
 
 
-def _flattened(layout: Iterable[Axis]) -> Axis:
+def flattened(layout: Iterable[Axis]) -> Axis:
     return axis_of(digit for axis in layout for digit in axis)
 
 
 def _reshaped(layout: Layout, sizes: Sizes) -> Layout | None:
-    pending, axes = list(_flattened(layout)), list[Axis]()
+    pending, axes = list(flattened(layout)), list[Axis]()
     for size in reversed(sizes):
         own: list[Digit] = []
         left = size
@@ -193,5 +193,5 @@ def view_of(place: Place, wanted: Sequence[Digit]) -> View | None:
     by_digit = cmp_to_key(_outer_first)
     full = sorted(set(range(len(layout))) - set(empty), key=lambda i: by_digit(layout[i][0]))
     order = [full.pop(0) if axis else index for index, axis in enumerate(layout)]
-    is_same = _flattened(layout[index] for index in order) == _flattened(goal)
+    is_same = flattened(layout[index] for index in order) == flattened(goal)
     return View(place.tensor, tuple(order), sizes) if is_same else None

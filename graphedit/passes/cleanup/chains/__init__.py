@@ -1,0 +1,1 @@
+"""Neighbouring nodes that fewer can stand for."""
