@@ -25,6 +25,7 @@ from graphedit.passes.fusions.parallel_matmuls import merge_parallel_matmuls
 from graphedit.passes.fusions.rms_norm import decompose_rms_norm, fuse_rms_norm
 from graphedit.passes.fusions.rotary.decompose import decompose_rotary_embedding
 from graphedit.passes.fusions.rotary.fuse import fuse_rotary_embedding
+from graphedit.passes.fusions.weights.fold import fold_into_weights
 from graphedit.passes.layout.convolution import matmul_to_conv
 from graphedit.passes.layout.transposes import cancel_transposes
 
@@ -38,6 +39,7 @@ __all__ = [
     "decompose_rotary_embedding",
     "fold_batch_norm",
     "fold_constants",
+    "fold_into_weights",
     "fold_shapes",
     "freeze_initializers",
     "fuse_attention",

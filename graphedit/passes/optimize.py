@@ -17,6 +17,7 @@ from graphedit.passes.cleanup.chains.merge import CHAINS
 from graphedit.passes.cleanup.duplicates import REPEATED_NODES, merge_small_constants
 from graphedit.passes.cleanup.no_ops import NO_OPS
 from graphedit.passes.cleanup.shapes import SHAPES, SIZE_OPERANDS
+from graphedit.passes.fusions.weights.fold import BATCH_NORMS, INTO_WEIGHTS
 from graphedit.passes.steps import Step, settle
 
 if TYPE_CHECKING:
@@ -57,11 +58,12 @@ _FUSING = [
 # These would take the ends off what has not been fused yet.
 _ABSORBING: list[Step] = [
     CHAINS,
+    BATCH_NORMS,
+    INTO_WEIGHTS,
 ]
 _FINISHING = [
     _Whole(passes.fold_constants),
     _Whole(passes.remove_identities),
-    _Whole(passes.fold_batch_norm),
     _Whole(passes.cancel_transposes),
     _Whole(passes.remove_unused),
     _Whole(merge_small_constants, label="merge_duplicate_constants"),

@@ -78,8 +78,7 @@ _reopened: weakref.WeakValueDictionary[object, FileSource] = weakref.WeakValueDi
 
 def _unpickle(marker: bytes, location: str | None, place: Any) -> Blob:
     if (known := _blobs.get(marker)) is not None:
-        lost = isinstance(known.source, FileSource) and not known.source.is_intact()
-        if lost and isinstance(place, bytes):
+        if isinstance(place, bytes) and not known.source.is_intact():
             known.source, known.offset = MemorySource(place), 0
         return known
     if isinstance(place, bytes):

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 from graphedit.errors import LoadError
 
@@ -30,6 +30,20 @@ _holders: weakref.WeakSet[FileSource] = weakref.WeakSet()
 _seeking = threading.Lock()
 
 
+class Source(Protocol):
+    """Bytes that never change."""
+
+    size: int
+
+    def read(self, offset: int, size: int) -> bytes: ...
+
+    def view(self, offset: int, size: int) -> bytes | memoryview: ...
+
+    def copy_to(self, out: BinaryIO, offset: int, size: int) -> None: ...
+
+    def is_intact(self) -> bool: ...
+
+
 class MemorySource:
     def __init__(self, data: bytes | memoryview) -> None:
         self.data = memoryview(data)
@@ -43,6 +57,9 @@ class MemorySource:
 
     def copy_to(self, out: BinaryIO, offset: int, size: int) -> None:
         out.write(self.view(offset, size))
+
+    def is_intact(self) -> bool:
+        return True
 
 
 class _Refuge:
@@ -190,9 +207,6 @@ class FileSource:
             offset, size = offset + copied, size - copied
         if size:
             out.write(self.read(offset, size))
-
-
-Source = MemorySource | FileSource
 
 
 def _identity(stat: os.stat_result) -> tuple[int, int, int]:

@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 from tests.differential.blocks import block_subject
 from tests.differential.chains import chain_subject
+from tests.differential.layers import layer_subject
 from tests.differential.size_arithmetic import size_subject
 
 # Each makes a `Subject` from a seed.
 FAMILIES = {
     "blocks": block_subject,
     "chains": chain_subject,
+    "layers": layer_subject,
     "sizes": size_subject,
 }
 

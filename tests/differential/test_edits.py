@@ -20,6 +20,7 @@ FLOORS = {
     "decompose_layer_norm": (200, 8),
     "fold_batch_norm": (150, 12),
     "fold_constants": (150, 22),
+    "fold_into_weights": (150, 20),
     "freeze_initializers": (100, 5),
     "fold_shapes": (200, 15),
     "fuse_gelu": (200, 4),
@@ -71,6 +72,9 @@ FAMILY_FLOORS = {
     ("chains", "merge_chains"): (440, 150),
     ("chains", "optimize"): (110, 70),
     ("chains", "remove_no_ops"): (330, 140),
+    ("layers", "fold_batch_norm"): (300, 5),
+    ("layers", "fold_into_weights"): (300, 180),
+    ("layers", "optimize"): (70, 45),
     ("sizes", "fold_shapes"): (150, 120),
     ("sizes", "optimize"): (60, 50),
 }

@@ -1,0 +1,1 @@
+"""Folding scales, shifts and padding into the layers next to them."""
