@@ -100,6 +100,12 @@ def _pads_with_zero(node: Node, value: Array) -> bool:
     return node.argument("mode") != "constant" or value.ravel().tolist() in ([0], [""], [])
 
 
+def _pads_nothing(node: Node, mode: Array) -> bool:
+    """With `ceil_mode`, the specification gives VALID other sizes."""
+    is_plain = not any(node.attrs.get("pads", ())) and not node.attrs.get("ceil_mode")
+    return is_plain and mode.tolist() in ("NOTSET", "VALID")
+
+
 def _unsigned_zero(node: Node, zero: Array) -> bool:
     """The zero point gives the result its type. A pattern's number has none."""
     elem = node.argument("output_dtype") or arrays.elem_type(np.dtype(np.uint8))
@@ -159,7 +165,7 @@ _enter("QLinearConv", "kernel_shape", _kernel_of(3))
 _enter(
     f"{_CONVS} QLinearConv AveragePool LpPool MaxPool",
     "auto_pad",
-    lambda node, mode: mode in ("NOTSET", "VALID") and not any(node.attrs.get("pads", ())),
+    _pads_nothing,
 )
 _enter("DeformConv", "mask", _all(1))
 _enter("Gemm", "C", _all(0))

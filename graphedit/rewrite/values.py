@@ -130,9 +130,14 @@ def broadcasts(node: Node) -> bool:
 
 def keeps_rank(reader: Node, rank: int) -> bool:
     """Whether it is proved that a constant input of this rank adds no axis to the result."""
-    # Another single number may be one that the pattern spells too.
-    others = (t for t in reader.inputs if t is not None and not is_one_number(t))
+    # Another constant that begins with an axis of 1 may be one that the pattern spells too.
+    others = (t for t in reader.inputs if t is not None and not _may_be_stretched(t))
     return broadcasts(reader) and any(len(t.proved_shape or ()) >= rank for t in others)
+
+
+def _may_be_stretched(tensor: Tensor) -> bool:
+    held = constants.held(tensor)
+    return held is not None and held.dims[:1] == [1] and not constants.is_overridable(tensor)
 
 
 def is_one_number(tensor: Tensor) -> bool:

@@ -120,5 +120,8 @@ def test_two_numbers_do_not_vouch_for_each_others_rank():
     ones = np.ones((1, 1, 1), F)
     g = built(lambda op, a: op.Where(a > 0, ones, ones * 2))
     assert not at_output(g, lambda op, c: op.Where(c, 1, 2))
+    row = floats(4)
+    g = built(lambda op, a: op.Where(a > 0, row[None, None], ones))
+    assert not at_output(g, lambda op, c: op.Where(c, row, 1))
     g = built(lambda op, a: op.Gather(a, np.zeros((1, 1), np.int64)))
     assert not at_output(g, lambda op, x: op.Gather(x, 0))
