@@ -13,7 +13,9 @@ from graphedit.core.ir.load import collector_paused
 from graphedit.core.mutate.editing import group, note_part
 from graphedit.edits.transactions import transaction
 from graphedit.errors import EditError, listing, suggestion
+from graphedit.passes.cleanup.branches import INLINE_CONSTANT_IFS
 from graphedit.passes.cleanup.chains.merge import CHAINS
+from graphedit.passes.cleanup.constants.step import FOLD_CONSTANTS
 from graphedit.passes.cleanup.duplicates import REPEATED_NODES, merge_small_constants
 from graphedit.passes.cleanup.no_ops import NO_OPS
 from graphedit.passes.cleanup.shapes import SHAPES, SIZE_OPERANDS
@@ -42,12 +44,13 @@ class _Whole(NamedTuple):
 
 # These leave what the fusions look for as it is.
 _TIDYING: list[Step] = [
+    FOLD_CONSTANTS,
+    INLINE_CONSTANT_IFS,
     NO_OPS,
     SHAPES,
     REPEATED_NODES,
 ]
 _FUSING = [
-    _Whole(passes.inline_constant_ifs),
     _Whole(passes.fuse_layer_norm, 17),
     _Whole(passes.fuse_gelu, 20),
     _Whole(passes.fuse_hard_swish, 14),
@@ -62,7 +65,6 @@ _ABSORBING: list[Step] = [
     INTO_WEIGHTS,
 ]
 _FINISHING = [
-    _Whole(passes.fold_constants),
     _Whole(passes.remove_identities),
     _Whole(passes.cancel_transposes),
     _Whole(passes.remove_unused),

@@ -26,7 +26,8 @@ class Rewrite(Protocol):
     """`apply` edits at the node, or does nothing. It gets only sound nodes of ONNX's own domain.
 
     It may decline with `require`, before it edits or inside `replacing`. What the node read and
-    nothing needs any more is removed for it.
+    nothing needs any more is removed for it. If it has a method `finish(graph, is_settled)`, that
+    is called at the end of each sweep, and told whether the sweep has changed nothing.
     """
 
     @property
@@ -95,6 +96,15 @@ class _Sweep(dict[str, list[tuple[str, Rewrite]]]):
             pending += reversed(scopes.in_order(again))
             waiting |= again
 
+    def finish(self, start: int) -> None:
+        records = reading.document(self.graph).journal.records
+        for name, rewrite in self.rewrites:
+            if hasattr(rewrite, "finish"):
+                mark = len(records)
+                rewrite.finish(self.graph, mark == start)
+                if self.notes_parts:
+                    note_part(self.graph, name, mark)
+
     def _visit(self, node: Node) -> list[Node] | None:
         """The nodes that a rewrite has made or changed, if one has."""
         if not is_sound(node) or node.function or reading.may_have_cycle(node.graph):
@@ -126,6 +136,7 @@ def settle(graph: Graph, steps: Sequence[Step], *, notes_parts: bool = False) ->
         for _ in range(_MOST_FOR_A_NODE):
             mark, sweep = len(records), _Sweep(graph, steps, notes_parts)
             sweep.run()
+            sweep.finish(mark)
             if len(records) == mark:
                 return mark > start
     raise _never_settles(sweep.rewrites)

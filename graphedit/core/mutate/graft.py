@@ -82,6 +82,19 @@ def give_value(tensor: Tensor, weight: Weight) -> None:
     primitives.set_outputs(node, (tensor,))
 
 
+def turn_into_initializers(node: Node, weights: Iterable[Weight | None]) -> None:
+    """Remove the node. Each output with a weight lives on, so that no reader is touched."""
+    outputs = node._outputs
+    kept = [(t, weight) for t, weight in zip(outputs, weights, strict=True) if t and weight]
+    staying = {tensor for tensor, _ in kept}
+    primitives.set_outputs(node, tuple([None if t in staying else t for t in outputs]))
+    primitives.remove_node(node)
+    for tensor, weight in kept:
+        primitives.set_weight(tensor, weight)
+        if tensor._info is not None:
+            primitives.set_info(tensor, None)
+
+
 def weight_from(proto: AnyTensorProto) -> Weight:
     return Weight(proto, blob_of(dense_part(proto)))
 

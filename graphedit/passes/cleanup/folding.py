@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.core.ir import reading, scopes
+from graphedit.core.ir import reading
 from graphedit.core.ir.constants import entry_of
 from graphedit.errors import RunError
-from graphedit.ops import Trait, schemas
-from graphedit.passes.common import SMALL_BYTES, byte_count, is_settled, is_sound, replacing
-from graphedit.storage import arrays
+from graphedit.ops import Trait
+from graphedit.passes.cleanup.constants import storing
+from graphedit.passes.common import SMALL_BYTES, byte_count, is_settled, is_sound
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
@@ -55,7 +55,7 @@ def _allowance(node: Node) -> int:
     return max(_SMALL_COPY if staying else SMALL_BYTES, sum(map(byte_count, weights - staying)))
 
 
-def _sizes_read(node: Node) -> list[Any] | None:
+def sizes_read(node: Node) -> list[Any] | None:
     reads_shape = entry_of(node).has(Trait.READS_SHAPE) and is_sound(node)
     shape = node.inputs[0].proved_shape if reads_shape else None
     if shape is None:
@@ -74,36 +74,8 @@ def _computed(node: Node, allowed: int) -> list[Any] | None:
     return values if sum(v.nbytes for v in values if v is not None) <= allowed else None
 
 
-def _fits_a_constant_node(scope: Graph, dtype: Any) -> bool:
-    """Before opset 9, one holds only floats."""
-    schema = schemas.lookup("Constant", scope.opset)
-    return schema is not None and arrays.elem_type(dtype) in schema.allowed_elems("T")
-
-
-def _constant_for(old: Tensor | None, value: Any) -> Any:
-    if old is None:
-        return None
-    scope = old.graph
-    if not old.is_output:
-        return scope.constant(value) if old.consumers else None
-    # A node must make it, to keep its name.
-    if _fits_a_constant_node(scope, value.dtype):
-        return scope.op.Constant(value=value)
-    return scope.op.Identity(scope.constant(value))
-
-
-def _can_hold_results(node: Node) -> bool:
-    scope, results = node.graph, [t for t in node.outputs if t is not None]
-    if all(t.dtype is None or _fits_a_constant_node(scope, t.dtype) for t in results):
-        return True
-    is_folded = node.op_type == "Identity" and results[0].is_output
-    return not is_folded and not scopes.is_function(
-        scopes.root_of(scope)
-    )  # It has no initializers.
-
-
 def _fold(node: Node, too_large: list[Node]) -> None:
-    values = _sizes_read(node)
+    values = sizes_read(node)
     if values is None and _is_computable(node):
         if _result_bytes(node) <= (allowed := _allowance(node)):
             values = _computed(node, allowed)
@@ -111,9 +83,8 @@ def _fold(node: Node, too_large: list[Node]) -> None:
             node.remove()  # Its readers get the constant itself.
         else:
             too_large.append(node)
-    if values is not None and _can_hold_results(node):
-        with replacing(node) as replacement:
-            replacement.finish(list(map(_constant_for, node.outputs, values)))
+    if values is not None and storing.can_hold_results(node):
+        storing.replace_by_values(node, values)
 
 
 def _fold_all(graph: Graph) -> None:
@@ -125,15 +96,17 @@ def _fold_all(graph: Graph) -> None:
             return
 
 
-def _give_ranges_scalars(graph: Graph) -> Graph:
+def give_range_scalars(node: Node) -> None:
     """Range takes scalars. onnxruntime accepts shape [1] too, but only while it cannot tell."""
+    for index, bound in enumerate(node.inputs):
+        if bound is not None and bound.proved_shape == (1,):
+            scalar = bound.value.reshape(()) if bound.is_constant else node.graph.op.Squeeze(bound)
+            node.set_input(index, scalar)
+
+
+def _give_ranges_scalars(graph: Graph) -> Graph:
     for node in graph.find("Range", where=lambda node: not node.domain):
-        for index, bound in enumerate(node.inputs):
-            if bound is not None and bound.proved_shape == (1,):
-                scalar = (
-                    bound.value.reshape(()) if bound.is_constant else node.graph.op.Squeeze(bound)
-                )
-                node.set_input(index, scalar)
+        give_range_scalars(node)
     return graph
 
 

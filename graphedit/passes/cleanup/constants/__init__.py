@@ -1,0 +1,1 @@
+"""Folding for `optimize`, which must not let the file grow."""
