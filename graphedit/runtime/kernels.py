@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from graphedit.runtime.interpolation import resize
 from graphedit.storage import arrays
 from graphedit.storage.arrays import Array
 
@@ -324,6 +325,7 @@ ROUNDED: dict[str, Kernel] = {
     "Reciprocal": partial(_widened, _of(np.reciprocal)),
     "ReduceMean": partial(_reduce, partial(_widened, np.mean)),
     "ReduceSum": partial(_reduce, partial(_widened, np.sum)),
+    "Resize": resize,
     "Sin": partial(_turning, np.sin),
     "Sqrt": partial(_widened, _of(np.sqrt)),
     "Tanh": partial(_widened, _of(np.tanh)),

@@ -60,7 +60,7 @@ def with_a_large_middle_in_use(op, x):
         (lambda op, x: x + corner(op, op.Trilu(filled(op, 256, 256))), "Add"),
         (lambda op, x: x + corner(op, 1 - op.Trilu(filled(op, 256, 256), upper=0)), "Add"),
         (lambda op, x: x + filled(op, 100, 4, 4), "Add ConstantOfShape"),
-        (lambda op, x: x + filled(op, *op.Constant(value=np.array([4, 4])).value), "Add"),
+        (lambda op, x: x + filled(op, 4, 4), "Add"),
         (lambda op, x: x @ op.Transpose(floats(300, 4)), "MatMul"),
         (lambda op, x: x @ op.Cast(floats(4, 300, dtype=np.float16), to=1), "Cast MatMul"),
         (lambda op, x: op.Sum(x, *op.Split(floats(12, 4), outputs=3)), "Sum"),
@@ -84,7 +84,9 @@ def test_what_is_left(fn, left):
 
 
 def test_a_weight_that_stays_is_not_copied_or_read(monkeypatch):
-    text = "(float[4,64] x) => (float[4,64] y) { t = Transpose(w) a = MatMul(x, t) y = MatMul(a, w) }"
+    text = (
+        "(float[4,64] x) => (float[4,64] y) { t = Transpose(w) a = MatMul(x, t) y = MatMul(a, w) }"
+    )
     g = graph(text, w=floats(64, 64))
     monkeypatch.setattr(ge.Tensor, "value", None)
     assert ops(BOTH.run(g))["Transpose"] == 1
@@ -156,7 +158,7 @@ def test_bodies_and_old_models(opset, ir):
     text = """(float[2] x, bool c) => (float[2] y) {
         k = Constant<value = float[2] {1, 2}>()
         y = If(c) <then_branch = t () => (float[2] u) { a = Neg(k) b = Exp(a) d = Abs(b) u = Add(x, d) },
-                   else_branch = e () => (float[2] v) { f = Neg(k) g = Abs(f) h = Exp(g) v = Mul(h, h) }> }"""
+                   else_branch = e () => (float[2] v) { f = Neg(k) g = Abs(f) h = Exp(g) v = Add(h, x) }> }"""
     counts = folded(graph(text, opset, ir))
     assert set(counts) <= {"If", "Add", "Constant"}
 
@@ -182,7 +184,12 @@ def test_a_function_keeps_constant_nodes():
 
 @pytest.mark.parametrize(
     ("test", "left"),
-    [("Equal(w, w)", "Neg"), ("Less(n, zero)", "Abs"), ("Equal(n, n)", "Neg"), ("Less(n, w)", "If")],
+    [
+        ("Equal(w, w)", "Neg"),
+        ("Less(n, zero)", "Abs"),
+        ("Equal(n, n)", "Neg"),
+        ("Less(n, w)", "If"),
+    ],
 )
 def test_a_condition_that_sizes_prove(test, left):
     text = f"""(float[N,4] x) => (float[N,4] y) <int64[1] zero = {{0}}> {{

@@ -53,8 +53,21 @@ class Draw(random.Random):
         return np.array([axis - self.of(0, rank) for axis in chosen], np.int64)
 
 
+def resize_operands(d):
+    x = d.array("float32", [d.of(1, 2), 2, d.randint(1, 9), d.randint(1, 9)])
+    scales = np.float32([1, 1, d.of(1, 0.5, 2, 1.3), d.uniform(0.3, 3)])
+    sizes = np.array([*x.shape[:2], *d.ints(2, 1, 12)])
+    mappings = "half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"
+    attrs = {"mode": d.of("linear", "cubic"), "coordinate_transformation_mode": d.of(*mappings)}
+    nothing = np.float32([])
+    given = d.of([nothing, scales], [nothing, nothing, sizes])
+    return [x, *given], attrs | {"cubic_coeff_a": d.of(-0.5, -0.75)}
+
+
 def operands(d, op_type):
     """Inputs and attributes, not always valid ones."""
+    if op_type == "Resize":
+        return resize_operands(d)
     dtype = "bool" if op_type in ("And", "Or", "Xor", "Not") else d.choice(NUMBERS)
     if op_type in kernels.ROUNDED and d.random() < 0.7:
         dtype = d.choice(FLOATS)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from graphedit import Graph, Node
 
 # Their results may be far larger than their inputs.
-_EXPANDING = {"ConstantOfShape", "Expand", "Pad", "Range", "Tile"}
+_EXPANDING = {"ConstantOfShape", "Expand", "Pad", "Range", "Resize", "Tile"}
 
 
 def _is_small(node: Node) -> bool:
