@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tests.differential.blocks import block_subject
 from tests.differential.chains import chain_subject
+from tests.differential.constant_chains import constant_subject
 from tests.differential.layers import layer_subject
 from tests.differential.size_arithmetic import size_subject
 
@@ -12,6 +13,7 @@ FAMILIES = {
     "blocks": block_subject,
     "chains": chain_subject,
     "layers": layer_subject,
+    "constants": constant_subject,
     "sizes": size_subject,
 }
 

@@ -75,6 +75,8 @@ FAMILY_FLOORS = {
     ("layers", "fold_batch_norm"): (300, 5),
     ("layers", "fold_into_weights"): (300, 180),
     ("layers", "optimize"): (70, 45),
+    ("constants", "fold_constants"): (40, 35),
+    ("constants", "optimize"): (120, 105),
     ("sizes", "fold_shapes"): (150, 120),
     ("sizes", "optimize"): (60, 50),
 }
