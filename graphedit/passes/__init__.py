@@ -8,6 +8,7 @@ from graphedit.passes.cleanup.chains.merge import merge_chains
 from graphedit.passes.cleanup.duplicates import merge_duplicate_constants, merge_duplicate_nodes
 from graphedit.passes.cleanup.folding import fold_constants, inline_constant_ifs, inline_functions
 from graphedit.passes.cleanup.freezing import freeze_initializers
+from graphedit.passes.cleanup.heads import pack_attention_heads
 from graphedit.passes.cleanup.idle import remove_identities, remove_unused
 from graphedit.passes.cleanup.no_ops import remove_no_ops
 from graphedit.passes.cleanup.shapes import fold_shapes
@@ -55,6 +56,7 @@ __all__ = [
     "merge_duplicate_constants",
     "merge_duplicate_nodes",
     "merge_parallel_matmuls",
+    "pack_attention_heads",
     "remove_identities",
     "remove_no_ops",
     "remove_unused",

@@ -17,6 +17,7 @@ from graphedit.passes.cleanup.branches import INLINE_CONSTANT_IFS
 from graphedit.passes.cleanup.chains.merge import CHAINS
 from graphedit.passes.cleanup.constants.step import FOLD_CONSTANTS
 from graphedit.passes.cleanup.duplicates import REPEATED_NODES, merge_small_constants
+from graphedit.passes.cleanup.heads import HEADS
 from graphedit.passes.cleanup.no_ops import NO_OPS
 from graphedit.passes.cleanup.shapes import SHAPES, SIZE_OPERANDS
 from graphedit.passes.fusions.weights.fold import BATCH_NORMS, INTO_WEIGHTS
@@ -63,6 +64,7 @@ _ABSORBING: list[Step] = [
     CHAINS,
     BATCH_NORMS,
     INTO_WEIGHTS,
+    HEADS,
 ]
 _FINISHING = [
     _Whole(passes.remove_identities),

@@ -135,6 +135,8 @@ class Walk:
             parts = w.Split(self.x, [cut, size - cut], axis=self.spelt(axis), outputs=2)
         else:
             parts = w.Split(self.x, split=[cut, size - cut], axis=axis, outputs=2)
+        if w.opset >= 13 and cut > 1 and w.chance(0.4):
+            parts[:1] = w.Split(parts[0], [1, cut - 1], axis=axis, outputs=2)
         parts = w.one_of(parts, parts, parts[::-1])
         parts[0] = w.Neg(parts[0]) if w.chance(0.3) else parts[0]
         self.x = w.Concat(*parts, axis=self.spelt(axis))
@@ -241,6 +243,70 @@ class Walk:
         w.output(x, 2 if self.has_cache else self.rank)
 
 
+def _heads(w):
+    heads, group, has_cache = w.one_of(1, 2), w.one_of(1, 2), w.chance(0.4)
+    angles, operands = w.input("B", "L", 2), []
+    for count in heads * group, heads, heads:
+        if w.chance(0.2):
+            x = w.input("B", "L", count, 4)
+        else:
+            x = w.Reshape(w.input("B", "L", count * 4), [0, 0, count, 4])
+        if w.chance(0.1):  # The heads come from other channels.
+            x = w.Transpose(w.Reshape(x, [0, 0, 4, count]), perm=[0, 3, 1, 2])
+        else:
+            x = w.Transpose(x, perm=[0, 2, 1, 3])
+        if w.chance(0.3):
+            x = w.RotaryEmbedding(x, w.Cos(angles), w.Sin(angles), interleaved=w.one_of(None, 1))
+        if w.chance(0.05):
+            w.output(x, 4)
+        operands.append(x)
+    operands.append(w.input("B", 1, "L", "T" if has_cache else "L") if w.chance(0.5) else None)
+    operands += [w.input("B", heads, "P", 4) for _ in range(2 * has_cache)]
+    made = w.Attention(*operands, outputs=1 + 2 * has_cache, is_causal=w.one_of(None, 1))
+    result, *caches = made if has_cache else [made]
+    for cache in caches:
+        w.output(cache, 4)
+    result = w.Transpose(result, perm=w.one_of(*[[0, 2, 1, 3]] * 6, [2, 0, 1, 3]))
+    target = w.one_of([0, 0, -1], [0, 0, -1], [-1, heads * group * 4], None)
+    w.output(w.Reshape(result, target) if target else result, len(target or "four"))
+
+
+def _lookup(w):
+    """`table[rows, columns]` in both exporters' ways, now and then of other elements."""
+    table = w.input(*w.one_of("BL", "BL", "LL", ("B", 3), "BL"), *w.one_of((), (), (2,)))
+    rank = len(w.inputs[0].type.tensor_type.shape.dim)
+    sizes = [w.Gather(w.Shape(table), axis) for axis in (0, 1)]
+    counts = [w.Range(0, size, 1) for size in sizes]
+    if w.chance(0.15):
+        counts[1] = w.Range(w.Sub(sizes[1], 1), -1, -1)
+    rows, columns = map(w.Unsqueeze, counts, w.one_of(*[([1, 2], [0, 1])] * 3, ([0, 1], [1, 2])))
+    if w.chance(0.5):
+        grid = w.Shape(w.Max(rows, columns))
+        pair = [w.Unsqueeze(w.Expand(each, grid), [-1]) for each in (rows, columns)]
+        w.output(w.GatherND(table, w.Concat(*pair, axis=-1)), rank + 1)
+    else:
+        places = w.commuted("Add", w.commuted("Mul", rows, w.one_of(*[sizes[1]] * 5, 1)), columns)
+        w.output(w.Gather(w.Flatten(table, axis=2), places), 4)
+
+
+def _product(w):
+    x, weights = w.input("B", "L", 4), w.floats(4, 4)
+    if w.chance(0.3):
+        other = w.scaled(w.input("B", 4, "S"), w.one_of(0.5, -3.0))
+        return w.output(w.MatMul(w.scaled(x, 0.25), other), 3)
+    rows, is_turned = w.Reshape(x, [-1, 4]), w.chance(0.3)
+    result = w.Gemm(
+        w.Transpose(rows) if is_turned else rows,
+        w.Transpose(w.input(4, 4), perm=w.one_of([1, 0], [0, 1])) if w.chance(0.3) else weights,
+        w.one_of(None, w.floats(4), w.floats(4), w.floats(1, 4)),
+        alpha=w.one_of(None, None, 1.0, 2.0),
+        transA=int(is_turned),
+        transB=w.one_of(None, None, 1),
+    )
+    first, second = w.one_of((0, 1), (0, 1), (1, 0))
+    return w.output(w.reshape(result, w.size(x, first), w.size(x, second), 4), 3)
+
+
 THEMES = [
     "reshape reshape flatten squeeze unsqueeze copy",
     "reshape reshape transpose transpose squeeze unsqueeze",
@@ -258,9 +324,12 @@ THEMES.append(" ".join(THEMES))
 
 def chain_subject(seed):
     w = Writer(seed)
+    if (kind := seed % (len(THEMES) + 3) - len(THEMES)) >= 0:
+        (_heads, _lookup, _product)[kind](w)
+        return w.subject()
     w.opset = w.one_of(7, 9, 10, 11, 12, 13, 15, 17, 18, 21, 23)
     w.dtype = w.dtype if w.opset >= 13 else np.float32
-    walk, steps = Walk(w), THEMES[seed % len(THEMES)].split()
+    walk, steps = Walk(w), THEMES[kind].split()
     for _ in range(w.rng.randrange(2, 7)):
         getattr(walk, w.rng.choice(steps))()
         if w.chance(0.1) and walk.x != "in0":

@@ -70,6 +70,7 @@ FAMILY_FLOORS = {
     ("blocks", "optimize"): (60, 30),
     ("blocks", "there_and_back"): (100, 50),
     ("chains", "merge_chains"): (440, 150),
+    ("chains", "pack_attention_heads"): (210, 4),
     ("chains", "optimize"): (110, 70),
     ("chains", "remove_no_ops"): (330, 140),
     ("layers", "fold_batch_norm"): (300, 5),

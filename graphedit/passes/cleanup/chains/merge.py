@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from graphedit.passes.cleanup.chains import elementwise, pieces, reshapes, scales
+from graphedit.passes.cleanup.chains import elementwise, lookups, pieces, products, reshapes, scales
 from graphedit.passes.steps import Step
 
 if TYPE_CHECKING:
@@ -16,7 +16,10 @@ CHAINS = Step(
     reshapes.two_reshapes,
     reshapes.reshapes_and_transposes,
     reshapes.reduction_and_its_axes,
-    reshapes.transpose_into_gemm,
+    lookups.lookup_of_everything,
+    products.transpose_into_gemm,
+    products.scales_of_both_factors,
+    products.product_of_flattened_rows,
     pieces.two_slices,
     pieces.piece_of_concat,
     pieces.slices_as_split,
@@ -24,6 +27,7 @@ CHAINS = Step(
     pieces.gather_that_keeps_its_axis,
     pieces.gather_from_one,
     pieces.split_of_concat,
+    pieces.two_splits,
     pieces.concat_of_pieces,
     pieces.two_pads,
     scales.hard_sigmoid,

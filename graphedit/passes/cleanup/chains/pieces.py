@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from graphedit.core.ir import reading, scopes
+from graphedit.core.mutate import wiring
 from graphedit.edits.nodes import editing
 from graphedit.ops import facts
 from graphedit.passes.cleanup import known
@@ -228,6 +229,23 @@ def concat_of_pieces(node: Node) -> None:
         bypass(node, new[0])
     elif new != old:
         node.replace("Concat", *new, **node.attrs)
+
+
+@at("Split")
+def two_splits(node: Node) -> None:
+    earlier = known.private_link(node, node.inputs[0], "Split")
+    if earlier is None or not _is_along(node, earlier):
+        return
+    axis, olds = _joined_axis(node), list(earlier.outputs)
+    place = olds.index(node.inputs[0])
+    olds[place : place + 1] = node.outputs
+    lengths = facts.integers([t and known.size_along(t, axis) for t in olds])
+    if lengths is not None and not any(map(reading.is_annotated, olds)):
+        with replacing(earlier) as replacement:
+            parts = node.graph.op.Split(earlier.inputs[0], axis=axis, split=list(lengths))
+            parts = parts if len(olds) > 1 else [parts]
+            replacement.finish_match(olds, parts, [node, earlier])
+            wiring.drop_if_dead([node, earlier])
 
 
 def _stretch(node: Node, source: Tensor) -> tuple[int, range] | None:

@@ -17,7 +17,7 @@ from graphedit.passes.layout.changes import LAYOUT_OPS, NO_CHANGE, change_of
 from graphedit.passes.steps import at
 
 if TYPE_CHECKING:
-    from graphedit import Node, Tensor
+    from graphedit import Graph, Node, Tensor
 
 _REDUCTIONS = tuple(
     f"Reduce{kind}"
@@ -64,16 +64,21 @@ def reshaping(old: Sizes, new: Sizes, near: Tensor) -> list[Move] | None:
     return [Move("Reshape", {"shape": target})]
 
 
+def built(scope: Graph, source: Tensor, moves: list[Move]) -> Tensor:
+    for op_type, settings in moves:
+        if op_type == "Reshape":
+            source = scope.op.Reshape(source, settings["shape"])
+        else:
+            source = scope.op(op_type, source, **settings)
+    return source
+
+
 def rebuild(node: Node, source: Tensor, moves: list[Move]) -> None:
-    if not moves:
-        return bypass(node, source)
-    with replacing(node) as replacement:
-        for op_type, settings in moves:
-            if op_type == "Reshape":
-                source = node.graph.op.Reshape(source, settings["shape"])
-            else:
-                source = node.graph.op(op_type, source, **settings)
-        return replacement.finish([source])
+    if moves:
+        with replacing(node) as replacement:
+            replacement.finish([built(node.graph, source, moves)])
+    else:
+        bypass(node, source)
 
 
 def _copies_no_other_size(node: Node, source: Tensor) -> bool:
@@ -165,14 +170,3 @@ def reduction_and_its_axes(node: Node) -> None:
     )
     if reduced and reduced == named:
         node.replace(earlier.op_type, *earlier.inputs, **{**earlier.attrs, "keepdims": int(keeps)})
-
-
-@at("Gemm")
-def transpose_into_gemm(node: Node) -> None:
-    for index, flag in enumerate(["transA", "transB"]):
-        earlier = known.link(node, node.inputs[index], "Transpose")
-        if earlier is not None and known.listed(earlier, "perm") in [(), (1, 0)]:
-            inputs = list(node.inputs)
-            inputs[index] = earlier.inputs[0]
-            node.replace("Gemm", *inputs, **{**node.attrs, flag: int(not node.argument(flag))})
-            return
