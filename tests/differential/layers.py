@@ -25,7 +25,7 @@ def _batch_norm(w, x, channels):
 
 def _steps(w, x, dims, axis):
     for _ in range(w.one_of(0, 1, 1, 2, 3)):
-        kind = w.one_of(*"Mul Mul Mul Div Add Add Sub Neg Norm Relu Turn Read".split())
+        kind = w.one_of(*"Mul Mul Mul Div Add Add Sub Neg Norm Relu Turn Read Mix".split())
         if kind == "Norm" and len(dims) > 1 and isinstance(dims[1], int):
             x = _batch_norm(w, x, dims[1])
         elif kind in ("Mul", "Add", "Sub"):
@@ -36,6 +36,8 @@ def _steps(w, x, dims, axis):
             x = w.op(w.one_of("Relu", "LeakyRelu"), x)
         elif kind == "Turn":
             x = w.Reshape(w.Transpose(x), w.Shape(x))
+        elif kind == "Mix" and isinstance(dims[-1], int):
+            x = w.MatMul(x, w.input(dims[-1], dims[-1]))
         elif kind == "Read":
             w.output(w.one_of(x, w.Tanh(x)), len(dims))
         else:
@@ -69,10 +71,12 @@ def _bias(w, *shape):
 def convolution(w):
     groups, reads, makes = w.one_of(1, 1, 2, 3), w.one_of(1, 2, 3), w.one_of(1, 2, 3)
     kernel = [w.one_of(1, 2, 3) for _ in range(w.one_of(1, 2))]
+    op_type = w.one_of("Conv", "Conv", "ConvTranspose")
+    if op_type == "ConvTranspose" and groups > 1:
+        w.dtype = np.float32  # `onnx.reference`, which judges float16, misplaces its bias.
     dims = ["B", groups * reads, *[6] * len(kernel)]
     x = _steps(w, w.input(*dims), dims, 1)
     x = _padded(w, x, len(dims)) if w.chance(0.3) else x
-    op_type = w.one_of("Conv", "Conv", "ConvTranspose")
     sides = (groups * makes, reads) if op_type == "Conv" else (groups * reads, makes)
     operands = w.floats(*sides, *kernel), _bias(w, groups * makes)
     y = w.op(op_type, x, *operands, group=groups, **_window(w, len(kernel)))
@@ -118,6 +122,7 @@ def norm(w):
 
 
 def pool(w):
+    w.dtype = np.float32  # `onnx.reference` gets a MaxPool with uneven pads wrong.
     spatial, op_type = w.one_of(1, 2), w.one_of("AveragePool", "MaxPool", "LpPool")
     dims = ["B", 2, *[6] * spatial]
     x = w.op(w.one_of("Relu", "Relu", "Tanh"), w.input(*dims))

@@ -74,6 +74,8 @@ CASES = [
     (IMAGE, "InstanceNormalization", lambda op, x: op.InstanceNormalization(x, ROW, ROW) * PER_CHANNEL),
     (IMAGE, "AveragePool", lambda op, x: pooled(op, "AveragePool", x)),
     (IMAGE, "Pad AveragePool", lambda op, x: pooled(op, "AveragePool", x, pads=[1, 0, 0, 0])),
+    (("N", 4, "H", 5), "AveragePool", lambda op, x: op.AveragePool(op.Pad(x, [0, 0, 1, 1] * 2), kernel_shape=[3, 3])),
+    (("N", 4, "H", 5), "Pad AveragePool", lambda op, x: op.AveragePool(op.Pad(x, [0, 0, 2, 1] * 2), kernel_shape=[3, 3])),
     (IMAGE, "MaxPool", lambda op, x: pooled(op, "MaxPool", x, -np.inf)),
     (IMAGE, "Relu MaxPool", lambda op, x: pooled(op, "MaxPool", op.Relu(x))),
     (IMAGE, "Pad MaxPool", lambda op, x: pooled(op, "MaxPool", x)),
@@ -92,7 +94,10 @@ CASES = [
     (TOKENS, "LayerNormalization", lambda op, x: op.LayerNormalization(x, ROW) * ROW + 1),
     (TOKENS, "LayerNormalization Mul", lambda op, x: op.LayerNormalization(x, ROW) * floats(3, 1)),
     (TOKENS, "MatMul Mul Add", lambda op, x: (y := x @ floats(4, 4)) * 2 + y),
+    (TOKENS, "MatMul Add Transpose MatMul", lambda op, x: x @ op.Transpose(linear(x), perm=[0, 2, 1]) * 0.5),
+    (("N", 4, 4), "MatMul MatMul Mul", lambda op, x: (y := x @ floats(4, 4)) @ y * 0.5),
     # onnxruntime fuses these only with their last nodes.
+    (TOKENS, "MatMul Add Transpose MatMul Div", lambda op, x: x @ op.Transpose(linear(x), perm=[0, 2, 1]) / 2),
     (TOKENS, "Div Erf Add Mul Mul MatMul", lambda op, x: x * (op.Erf(x / 2**0.5) + 1) * 0.5 @ floats(4, 4)),
     (TOKENS, "Abs Sqrt Div Mul Add MatMul Add", lambda op, x: linear(x / op.Sqrt(op.Abs(x)) * ROW + ROW)),
 ]  # fmt: skip

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
 from graphedit.core.ir import constants
-from graphedit.passes.fusions import tracing
-from graphedit.storage.arrays import Array
+from graphedit.storage.arrays import Array, dense_part
 
 if TYPE_CHECKING:
     from graphedit import Node, Tensor
@@ -17,6 +17,7 @@ ARITHMETIC = ("Mul", "Div", "Add", "Sub", "Neg")
 BATCH_NORM = "BatchNormalization"
 # Before this opset, attributes said how operands broadcast.
 FIRST_BROADCASTING = 7
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 
 
 class Terms(NamedTuple):
@@ -81,11 +82,11 @@ class Affine(NamedTuple):
 
 def constant_shape(tensor: Tensor | None) -> tuple[int, ...] | None:
     """The shape of a constant that has floats to compute with."""
-    if tensor is None or not tensor.is_constant or not tracing.is_float(tensor):
+    if tensor is None or (held := constants.held(tensor)) is None:
         return None
-    held = constants.held(tensor)
-    shape = (0,) if held is None else tuple(held.dims)
-    return shape if min(shape, default=1) > 0 and tracing.width(tensor) > 1 else None
+    shape, is_float = tuple(held.dims), dense_part(held).data_type in _FLOATS
+    is_usable = is_float and min(shape, default=1) > 0 and not constants.is_overridable(tensor)
+    return shape if is_usable else None
 
 
 def _batch_norm(node: Node) -> Affine | None:
@@ -108,9 +109,11 @@ def affine_at(node: Node) -> Affine | None:
     if node.op_type == "Neg":
         return Affine(node, node.inputs[0])
     data, constant = node.inputs
-    if data.is_constant and node.op_type != "Div":
+    if data.is_constant:
+        if node.op_type == "Div" or constant.is_constant:
+            return None
         data, constant = constant, data
-    if (shape := constant_shape(constant)) is None or data.is_constant:
+    if (shape := constant_shape(constant)) is None:
         return None
     match [axis for axis in range(-len(shape), 0) if shape[axis] != 1]:
         case []:

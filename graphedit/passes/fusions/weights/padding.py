@@ -49,8 +49,10 @@ def _pool_takes(pool: Node, x: Tensor, filling: float, own: list[int], pads: lis
         return False
     if any(amount >= size for amount, size in zip(pads, kernel * 2, strict=True)):
         return False
-    if not all(size != 0 for size in x.proved_shape or ()):
-        return False
+    sizes = (x.proved_shape or ())[2:] or [None] * len(kernel)
+    for size, length, start, end in zip(sizes, kernel, pads, pads[len(kernel) :], strict=False):
+        if start + end >= length and not (isinstance(size, int) and size):
+            return False  # The Pad alone fills a window, and a pool refuses an empty input.
     if pool.op_type == "MaxPool":
         is_least = filling == -math.inf or (filling == 0 and _is_never_negative(x))
         return is_least and len(pool.outputs) == 1
@@ -68,7 +70,7 @@ def _spatial_rank(node: Node) -> int:
 
 @at("Pad")
 def fold_pad(pad: Node) -> None:
-    x, node = pad.inputs[0], only_reader(pad.output)
+    x, node = pad.inputs[0], pad.outputs[0] and only_reader(pad.output)
     if node is None or not tracing.is_op(node, *_WINDOWS) or pad.output in node.inputs[1:]:
         return
     if node.argument("auto_pad", "NOTSET") not in ("NOTSET", "VALID") or is_quantized(node):

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 # One number passes the first as a scale or a shift, and the second as a positive scale.
 _MOVES = (*tracing.RESHAPES, "Transpose", "Identity")
 _RECTIFIERS = ("Relu", "LeakyRelu")
+_ON_THE_WAY = frozenset({*LAYERS, *_MOVES, *_RECTIFIERS, "Add", "Sub"})
 _FURTHEST = 8
 
 # What lies before the last scale or shift of a GELU or a norm that is spelt out, backwards.
@@ -63,10 +64,11 @@ def _fits(affine: Affine, layer: Layer, channels: Channels, path: Sequence[Node]
 
 
 def _terms_through(affine: Affine, path: Sequence[Node], revision: Revision) -> Terms:
-    terms = affine.terms()
-    if any(node.op_type in _RECTIFIERS for node in path):
-        is_positive = terms.scale is not None and (terms.scale > 0).all()
-        require(is_positive and revision.dtype.itemsize > 2, "it does not pass a rectifier")
+    terms, passed = affine.terms(), {node.op_type for node in path}
+    if not passed.isdisjoint(_RECTIFIERS):
+        require(terms.scale is not None and (terms.scale > 0).all(), "the scale is not positive")
+    if not passed.isdisjoint((*_RECTIFIERS, "MatMul")):
+        require(revision.dtype.itemsize > 2, "values on the way might overflow")
     return terms
 
 
@@ -77,26 +79,43 @@ def _private_maker(tensor: Tensor, reader: Node) -> Node | None:
     return node if tracing.sole_reader(tensor) is reader else None
 
 
-def _layer_before(affine: Affine) -> tuple[Layer | None, list[Node]]:
-    path: list[Node] = []
-    node = _private_maker(affine.data, affine.node)
-    while node is not None and len(path) < _FURTHEST and _passes(affine, node):
-        path.append(node)
-        node = _private_maker(node.inputs[0], node)
-    if node is None or node.op_type != "Add":
-        return layer_at(node) if node else None, path
-    for tensor in tracing.operands(node):
-        if tracing.maker(tensor, "MatMul") and (product := _private_maker(tensor, node)):
-            layer = layer_at(product)
-            return layer and layer.with_bias(node), [*path, node]
-    return None, path
+def _is_product_to_pass(affine: Affine, node: Node) -> bool:
+    """A MatMul without weights. onnxruntime knows an attention by a Div after it, so that stays."""
+    if node.op_type != "MatMul" or affine.node.op_type != "Mul" or affine.axis is not None:
+        return False
+    operands = tracing.operands(node)
+    is_plain = tracing.is_op(node, "MatMul") and operands[0] is not operands[1]
+    return is_plain and not any(tensor.is_constant for tensor in operands)
+
+
+def _layer_before(
+    affine: Affine, tensor: Tensor, path: list[Node]
+) -> tuple[Layer, list[Node]] | None:
+    """`path` leads back from the affine node to the tensor's reader."""
+    node = _private_maker(tensor, path[-1] if path else affine.node)
+    if node is None or len(path) > _FURTHEST:
+        return None
+    if _passes(affine, node):
+        return _layer_before(affine, node.inputs[0], [*path, node])
+    if _is_product_to_pass(affine, node):
+        found = (_layer_before(affine, operand, [*path, node]) for operand in node.inputs)
+        return next(filter(None, found), None)
+    if node.op_type == "MatMul" and affine.shifts and len(tensor.proved_shape or ()) != 2:
+        return None  # The commonest case by far: the Add of a bias.
+    if node.op_type != "Add":
+        return (layer, path) if (layer := layer_at(node)) else None
+    for operand in tracing.operands(node):
+        product = tracing.maker(operand, "MatMul") and _private_maker(operand, node)
+        if product and (bare := layer_at(product)) and (layer := bare.with_bias(node)):
+            return layer, [*path, node]
+    return None
 
 
 def _fold_backwards(affine: Affine) -> None:
-    layer, path = _layer_before(affine)
-    if layer is None or (affine.shifts and layer.bias is None):
+    if (found := _layer_before(affine, affine.data, [])) is None:
         return
-    if _fits(affine, layer, layer.outputs, path):
+    layer, path = found
+    if (layer.bias or not affine.shifts) and _fits(affine, layer, layer.outputs, path):
         revision = Revision(layer, affine)
         revision.change_outputs(_terms_through(affine, path, revision))
         changed = [node.outputs[0] for node in (*path, layer.node)[1:]]
@@ -190,5 +209,11 @@ def _is_folded(fold: Callable[[Affine], None], affine: Affine) -> bool:
 
 
 def fold_affine(node: Node) -> None:
-    if (affine := affine_at(node)) is not None and not _is_folded(_fold_backwards, affine):
+    if (result := node.outputs[0]) is None:
+        return
+    follows = any((maker := t.producer) and maker.op_type in _ON_THE_WAY for t in node.inputs)
+    leads = any(reader.op_type in _ON_THE_WAY for reader in reading.uses(result))
+    if not (follows or leads) or (affine := affine_at(node)) is None:
+        return
+    if not (follows and _is_folded(_fold_backwards, affine)) and leads:
         _is_folded(_fold_forwards, affine)
