@@ -143,6 +143,16 @@ def test_apply(call):
     assert done["added"] == {"LeakyRelu": 1} and ge.load("m.onnx").find("LeakyRelu")
 
 
+def test_optimize(call):
+    ge.example().node("Relu_0").insert_after("Identity").graph.save("idle.onnx")
+    text = call("optimize idle.onnx --verify -o out.onnx").out
+    assert "Identity" in text and "verified" in text and not ge.load("out.onnx").find("Identity")
+    call("optimize idle.onnx --skip remove-no-ops,fold_shapes -o kept.onnx")
+    assert ge.load("kept.onnx").find("Identity")
+    assert json.loads(call("optimize idle.onnx -o out.onnx --json").out)["label"] == "optimize"
+    assert "fold_shapes" in call("optimize idle.onnx --skip fold_shape -o no.onnx", 1).err
+
+
 def test_fix_shapes(call):
     assert "float32[2,8,16]" in process(
         "fix-shapes m.onnx --dim batch=2 --dim length=8 -o out.onnx"
