@@ -54,6 +54,15 @@ def is_sound(node: Node) -> bool:
     return is_settled(node) and not build.violation(node)
 
 
+def is_built_in(node: Node) -> bool:
+    """Whether it is sound, and no local function has its name."""
+    return reading.while_unchanged(node, _is_built_in)
+
+
+def _is_built_in(node: Node) -> bool:
+    return node.function is None and is_sound(node)
+
+
 def is_quantized(node: Node) -> bool:
     """Whether it is a QuantizeLinear or a DequantizeLinear, or the operator of a unit of them.
 

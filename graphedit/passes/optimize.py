@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -21,7 +21,7 @@ from graphedit.passes.cleanup.heads import HEADS
 from graphedit.passes.cleanup.no_ops import NO_OPS
 from graphedit.passes.cleanup.shapes import SHAPES, SIZE_OPERANDS
 from graphedit.passes.fusions.weights.fold import BATCH_NORMS, INTO_WEIGHTS
-from graphedit.passes.steps import Step, settle
+from graphedit.passes.steps import Step, never_settles, sweep
 
 if TYPE_CHECKING:
     from graphedit import Graph
@@ -67,10 +67,9 @@ _ABSORBING: list[Step] = [
     HEADS,
 ]
 _FINISHING = [
-    _Whole(passes.remove_identities),
-    _Whole(passes.cancel_transposes),
     _Whole(passes.remove_unused),
     _Whole(merge_small_constants, label="merge_duplicate_constants"),
+    _Whole(passes.cancel_transposes),
 ]
 _STEPS: list[Step | _Whole] = [*_TIDYING, *_FUSING, *_ABSORBING, *_FINISHING]
 NAMES = tuple(dict.fromkeys(step.name for step in _STEPS))
@@ -95,37 +94,50 @@ def _skipped(given: object) -> set[str]:
     return set(map(str, names))
 
 
-def _stages(scope: Graph, skipped: set[str]) -> list[list[Step] | _Whole]:
-    """Each list of steps shares a worklist."""
-    opset = scope.opset or 0
-    found: list[list[Step] | _Whole] = []
-    for steps, wholes in (_TIDYING, _FUSING), (_TIDYING + _ABSORBING, _FINISHING):
-        found.append([step for step in steps if step.name not in skipped])
-        found += [whole for whole in wholes if whole.name not in skipped and opset >= whole.opset]
-    return found
+class _Optimizer:
+    """For one scope. No step runs again on a graph in which it has found nothing."""
 
+    def __init__(self, scope: Graph, skipped: set[str]) -> None:
+        self.scope, self.skipped = scope, skipped
+        self.records = reading.document(scope).journal.records
+        # Where the journal stood when each was last done.
+        self.done: dict[Step | _Whole, int] = {}
 
-def _run(scope: Graph, stage: list[Step] | _Whole) -> bool:
-    """Says whether it changed anything."""
-    if isinstance(stage, list):
-        return settle(scope, stage, notes_parts=True)
-    records = reading.document(scope).journal.records
-    mark = len(records)
-    stage.run(scope)
-    note_part(scope, stage.name, mark)
-    return len(records) > mark
+    def _is_due(self, step: Step | _Whole) -> bool:
+        return step.name not in self.skipped and self.done.get(step) != len(self.records)
 
+    def _sweep(self, steps: Sequence[Step], nearby: Sequence[Step] = ()) -> None:
+        due, others = (
+            list(filter(self._is_due, steps)),
+            [s for s in nearby if s.name not in self.skipped],
+        )
+        if due and not sweep(self.scope, due, others, notes_parts=True):
+            self.done |= dict.fromkeys(due, len(self.records))
 
-def _optimize_scope(scope: Graph, skipped: set[str]) -> None:
-    if "remove_unused" not in skipped:
-        _run(scope, _Whole(passes.remove_unused))
-    if SIZE_OPERANDS.name not in skipped:
-        _run(scope, [SIZE_OPERANDS])
-    stages, unchanged = _stages(scope, skipped), 0
-    for stage in stages * _MOST_ROUNDS:
-        unchanged = 1 if _run(scope, stage) else unchanged + 1
-        if unchanged >= len(stages):
-            break
+    def _run(self, wholes: Sequence[_Whole]) -> None:
+        for whole in wholes:
+            if self._is_due(whole) and (self.scope.opset or 0) >= whole.opset:
+                mark = len(self.records)
+                whole.run(self.scope)
+                note_part(self.scope, whole.name, mark)
+                self.done[whole] = len(self.records)
+
+    def run(self) -> None:
+        self._run([_Whole(passes.remove_unused)])
+        self._sweep([SIZE_OPERANDS])
+        self._sweep(_TIDYING)
+        self._run(_FUSING)
+        self._sweep(_ABSORBING, _TIDYING)
+        for _ in range(_MOST_ROUNDS):
+            self._run(_FINISHING + _FUSING)
+            mark = len(self.records)
+            self._sweep(_TIDYING + _ABSORBING)
+            is_due = any(
+                self._is_due(whole) for whole in self.done if whole in _FINISHING + _FUSING
+            )
+            if len(self.records) == mark and not is_due:
+                return
+        raise never_settles(name for name in NAMES if name not in self.skipped)
 
 
 class _GrowthError(EditError):
@@ -142,7 +154,7 @@ def _optimize_model(graph: Graph, skipped: set[str]) -> None:
                 *(reading.local_functions(graph) if reading.is_main(graph) else ()),
             ):
                 if scope is graph or scope in reading.local_functions(graph):
-                    _optimize_scope(scope, skipped | spared)
+                    _Optimizer(scope, skipped | spared).run()
             if dump.skeleton(graph).size > limit:
                 raise _GrowthError
             return

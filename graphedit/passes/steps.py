@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from graphedit.core.ir import order, reading, scopes
@@ -11,7 +10,7 @@ from graphedit.core.ir.load import collector_paused
 from graphedit.core.mutate import wiring
 from graphedit.core.mutate.editing import group, note_part
 from graphedit.errors import EditError
-from graphedit.passes.common import is_sound
+from graphedit.passes.common import is_built_in
 from graphedit.rewrite.retyping import Retypings
 from graphedit.rewrite.rules import DeclinedError, Rule
 
@@ -62,60 +61,86 @@ class Step:
 
     def run(self, graph: Graph) -> Graph:
         with group(graph, self.name):
-            settle(graph, [self])
-        return graph
+            for _ in range(_MOST_FOR_A_NODE):
+                if not sweep(graph, [self]):
+                    return graph
+            raise never_settles([self.name])
 
 
-class _Sweep(dict[str, list[tuple[str, Rewrite]]]):
-    """Visits the nodes in order. It holds the rewrites to try, by operator."""
+class _Rewrites(dict[str, list[tuple[str, Callable[["Node"], object]]]]):
+    """By operator, what to try there, each with the name of its step."""
 
-    def __init__(self, graph: Graph, steps: Sequence[Step], notes_parts: bool) -> None:
-        self.graph, self.notes_parts = graph, notes_parts
-        self.rewrites = [(step.name, _started(given)) for step in steps for given in step.rewrites]
+    def __init__(self, named: list[tuple[str, Rewrite]]) -> None:
+        self.named = named
 
-    def __missing__(self, op_type: str) -> list[tuple[str, Rewrite]]:
+    def __missing__(self, op_type: str) -> list[tuple[str, Callable[[Node], object]]]:
         found = self[op_type] = [
-            (name, rewrite)
-            for name, rewrite in self.rewrites
+            (name, rewrite.apply)
+            for name, rewrite in self.named
             if rewrite.op_types is None or op_type in rewrite.op_types
         ]
         return found
 
+
+class _Sweep:
+    """Visits the nodes in order, and at once again those that a rewrite has touched."""
+
+    def __init__(
+        self, graph: Graph, steps: Sequence[Step], nearby: Sequence[Step], notes_parts: bool
+    ) -> None:
+        self.graph, self.notes_parts = graph, notes_parts
+        self.records = reading.document(graph).journal.records
+        started = {
+            step: [(step.name, _started(given)) for given in step.rewrites]
+            for step in (*nearby, *steps)
+        }
+        self.everywhere = _Rewrites([named for step in steps for named in started[step]])
+        self.again = _Rewrites([named for some in started.values() for named in some])
+
     def run(self) -> None:
-        pending = [node for node in reversed(order.walk(self.graph)) if self[node.op_type]]
-        waiting, count, most = set(pending), 0, _MOST_FOR_A_NODE * len(pending)
+        start, nodes = len(self.records), order.walk(self.graph)
+        pending = [node for node in reversed(nodes) if self.everywhere[node.op_type]]
+        waiting, touched, allowance = set(pending), set["Node"](), _MOST_FOR_A_NODE * len(nodes)
         while pending:
             waiting.discard(node := pending.pop())
-            if reading.is_removed(node) or not (edited := self._visit(node)):
+            rewrites = self.again if node in touched else self.everywhere
+            if reading.is_removed(node) or not (edited := self._visit(node, rewrites)):
                 continue
-            if (count := count + 1) > most:
-                raise _never_settles(self.rewrites)
-            readers = (r for n in edited for t in n.outputs if t for r in reading.uses(t))
-            again = {n for n in (*edited, *readers) if n not in waiting and self[n.op_type]}
-            again = {n for n in again if scopes.lift(n, self.graph) is not None}
-            pending += reversed(scopes.in_order(again))
-            waiting |= again
+            if (allowance := allowance - 1) < 0:
+                raise never_settles(name for name, _ in self.again.named)
+            readers = [r for n in edited for t in n.outputs if t for r in reading.uses(t)]
+            touched.update(near := {n for n in (*edited, *readers) if self.again[n.op_type]})
+            near = {n for n in near - waiting if scopes.lift(n, self.graph) is not None}
+            pending += reversed(scopes.in_order(near))
+            waiting |= near
+        self._finish(start)
 
-    def finish(self, start: int) -> None:
-        records = reading.document(self.graph).journal.records
-        for name, rewrite in self.rewrites:
+    def _finish(self, start: int) -> None:
+        # What was tried only here and there has not seen all that it would weigh.
+        for name, rewrite in self.everywhere.named:
             if hasattr(rewrite, "finish"):
-                mark = len(records)
+                mark = len(self.records)
                 rewrite.finish(self.graph, mark == start)
                 if self.notes_parts:
                     note_part(self.graph, name, mark)
 
-    def _visit(self, node: Node) -> list[Node] | None:
+    def _visit(self, node: Node, rewrites: _Rewrites) -> list[Node] | None:
         """The nodes that a rewrite has made or changed, if one has."""
-        if not is_sound(node) or node.function or reading.may_have_cycle(node.graph):
+        if (
+            node.op_type == "Constant"
+            or not is_built_in(node)
+            or reading.may_have_cycle(node.graph)
+        ):
             return None
-        records = reading.document(self.graph).journal.records
-        mark, read = len(records), scopes.reads(node)
-        for name, rewrite in self[node.op_type]:
-            with suppress(DeclinedError):
-                rewrite.apply(node)
+        records = self.records
+        mark, read = len(records), scopes.reads(node) if node.subgraphs else tuple(node.inputs)
+        for name, apply in rewrites[node.op_type]:
+            try:  # noqa: SIM105 (it runs for each rewrite at each node, and suppress is slower)
+                apply(node)
+            except DeclinedError:
+                pass
             if len(records) > mark:
-                makers = [t.producer for t in read if not reading.is_removed(t)]
+                makers = [t.producer for t in read if t and not reading.is_removed(t)]
                 wiring.drop_if_dead(makers, upstream=True)
                 if self.notes_parts:
                     note_part(self.graph, name, mark)
@@ -123,20 +148,20 @@ class _Sweep(dict[str, list[tuple[str, Rewrite]]]):
         return None
 
 
-def _never_settles(rewrites: list[tuple[str, Rewrite]]) -> EditError:
-    names = ", ".join(dict.fromkeys(name for name, _ in rewrites))
-    return EditError(f"These passes keep undoing each other: {names}. Leave one of them out.")
+def never_settles(names: Iterable[str]) -> EditError:
+    listed = ", ".join(dict.fromkeys(names))
+    return EditError(f"These passes keep undoing each other: {listed}. Leave one of them out.")
 
 
-def settle(graph: Graph, steps: Sequence[Step], *, notes_parts: bool = False) -> bool:
-    """Inside a step of the history: rewrite until nothing changes. Says whether anything did."""
-    records = reading.document(graph).journal.records
-    start = len(records)
+def sweep(
+    graph: Graph, steps: Sequence[Step], nearby: Sequence[Step] = (), *, notes_parts: bool = False
+) -> bool:
+    """Inside a step of the history: try `steps` at every node, and `nearby` too around each change.
+
+    Says whether anything changed.
+    """
+    sweeper = _Sweep(graph, steps, nearby, notes_parts)
+    start = len(sweeper.records)
     with collector_paused():
-        for _ in range(_MOST_FOR_A_NODE):
-            mark, sweep = len(records), _Sweep(graph, steps, notes_parts)
-            sweep.run()
-            sweep.finish(mark)
-            if len(records) == mark:
-                return mark > start
-    raise _never_settles(sweep.rewrites)
+        sweeper.run()
+    return len(sweeper.records) > start

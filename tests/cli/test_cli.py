@@ -150,7 +150,7 @@ def test_optimize(call):
     call("optimize idle.onnx --skip remove-no-ops,fold_shapes -o kept.onnx")
     assert ge.load("kept.onnx").find("Identity")
     assert json.loads(call("optimize idle.onnx -o out.onnx --json").out)["label"] == "optimize"
-    assert "fold_shapes" in call("optimize idle.onnx --skip fold_shape -o no.onnx", 1).err
+    assert "fold_shapes" in call("optimize idle.onnx --skip fold_shape -o no.onnx", 2).err
 
 
 def test_fix_shapes(call):

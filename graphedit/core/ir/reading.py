@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from graphedit.storage.skeleton import Skeleton
     from graphedit.tensor import Tensor
 
+S = TypeVar("S", "Node", "Graph")
 T = TypeVar("T")
 
 
@@ -33,22 +34,37 @@ def document(scope: Graph) -> Document:
     return scope._doc
 
 
-def until_next_edit(question: Callable[[Node], T]) -> Callable[[Node], T]:
-    """Decorates a function of a node, so that it is asked once for each state of the model."""
+def until_next_edit(question: Callable[[S], T]) -> Callable[[S], T]:
+    """Has a function of a node or a scope asked once for each state of the model."""
 
     @wraps(question)
-    def remembering(node: Node) -> T:
-        doc = node._graph._doc
+    def remembering(node: S) -> T:
+        doc = node._graph._doc if isinstance(node, NodeState) else node._doc
         state = doc.journal.version, registry.revision
         cached = doc.main._cache.get(question.__qualname__)
         if cached is None or cached[0] != state:
             cached = doc.main._cache[question.__qualname__] = state, {}
-        answers: dict[Node, T] = cached[1]
+        answers: dict[S, T] = cached[1]
         if node not in answers:
             answers[node] = question(node)
         return answers[node]
 
     return remembering
+
+
+def while_unchanged(node: Node, question: Callable[[Node], T]) -> T:
+    """For a question about a node alone: it is asked again only once the node has changed."""
+    scope, name = node._graph, question.__qualname__
+    around = scopes.opsets(scope), scope._doc.functions
+    cached = scope._cache.get(name)
+    if cached is None or cached[0] != around:
+        cached = scope._cache[name] = around, {}
+    state, known = (node._inputs, node._outputs), cached[1].get(node)
+    if known is None or known[0] is not node._proto or known[1] != state:
+        state = tuple(node._inputs), node._outputs  # A wide node's inputs change in place.
+        known = cached[1][node] = node._proto, state, question(node)
+    answer: T = known[2]
+    return answer
 
 
 def edited_since(scope: Graph, mark: int) -> list[Node]:

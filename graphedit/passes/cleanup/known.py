@@ -12,7 +12,7 @@ from graphedit.core.infer import inference
 from graphedit.core.ir import reading
 from graphedit.ops import facts
 from graphedit.passes.common import is_quantized
-from graphedit.passes.fusions.tracing import RESHAPES, Sizes, maker
+from graphedit.passes.fusions.tracing import RESHAPES, Sizes, maker, width
 from graphedit.rewrite.rules import DeclinedError, require
 from graphedit.symbolic import Size, at_most
 
@@ -25,6 +25,7 @@ FIRST_OPSET = 7
 TO_THE_END = 2**31 - 1
 # A larger constant is a weight, and is not read on the chance that it is all 0 or all 1.
 MOST_READ = 4096
+_LEAST_WEIGHT_BYTES = 1024
 _KEEPING_VALUES = (*RESHAPES, "Expand", "Identity", "Slice", "Tile", "Transpose")
 _FURTHEST = 8
 
@@ -134,7 +135,8 @@ def uniform(tensor: Tensor) -> Any:
             is_one = isinstance(values[0], int | float) and values.count(values[0]) == len(values)
             return values[0] if is_one else None
         if tensor.is_constant:
-            return _only_value(tensor.value) if count(tensor) <= MOST_READ else None
+            is_small = count(tensor) * max(width(tensor), 1) < _LEAST_WEIGHT_BYTES
+            return _only_value(tensor.value) if is_small else None
         if (node := maker(tensor, "ConstantOfShape", "Cast", "Not", *_KEEPING_VALUES)) is None:
             return None
         if node.op_type == "ConstantOfShape":

@@ -11,7 +11,7 @@ import numpy as np
 from graphedit.core.infer import inference
 from graphedit.core.ir import reading, scopes
 from graphedit.ops import facts
-from graphedit.passes.common import is_sound
+from graphedit.passes.common import is_built_in
 from graphedit.rewrite.rules import DeclinedError
 from graphedit.storage import arrays
 from graphedit.symbolic import Size
@@ -42,7 +42,7 @@ def is_op(node: Node | None, *op_types: str) -> bool:
     """Whether it is one of these operators of ONNX, in a form that a rewrite can rely on."""
     if node is None or node.op_type not in op_types or node.outputs[0] is None:
         return False
-    return is_sound(node) and node.function is None
+    return is_built_in(node)
 
 
 def maker(tensor: Tensor, *op_types: str) -> Node | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphedit.core.infer import inference
 from graphedit.core.ir import constants, reading
@@ -12,7 +12,7 @@ from graphedit.ops.axes import Axes, Labels, Settings, positions
 from graphedit.passes.layout.changes import NO_CHANGE, Change, between
 
 if TYPE_CHECKING:
-    from graphedit import Node, Tensor
+    from graphedit import Graph, Node, Tensor
 
 # The most elements of a constant that is copied although other nodes go on reading it.
 _LARGEST_COPY = 2**18
@@ -37,9 +37,41 @@ class Crossing(NamedTuple):
 
 def cross(node: Node, tensor: Tensor, change: Change) -> Crossing | None:
     """What follows if the node reads or makes `tensor` with this change. None if it cannot."""
-    axes = _axes_of(node)
-    if axes is None:
+    described = _described(node)
+    if described is None:
         return None
+    axes, known = described
+    slots = (*node.inputs, *node.outputs)
+    key = change, tuple([slot is tensor for slot in slots])
+    if key not in known:
+        found = _crossing(node, axes, tensor, change)
+        known[key] = found and (found, node.outputs)
+    if (alike := known[key]) is None:
+        return None
+    own = dict(zip(alike[1], node.outputs, strict=True))
+    first: Crossing = alike[0]
+    return first._replace(outputs={own[t]: needed for t, needed in first.outputs.items()})
+
+
+@reading.until_next_edit
+def _described(node: Node) -> tuple[Axes, dict[object, Any]] | None:
+    """Its axes, and the crossings that were found for it or for its like in another layer."""
+    if (axes := _axes_of(node)) is None:
+        return None
+    slots = [
+        t and (inference.proved(t).dims, _may_be_rewritten(t))
+        for t in (*node.inputs, *node.outputs)
+    ]
+    # Nodes with the same settings and facts share one `Axes`, which the entry keeps alive.
+    return _crossings_in(reading.main_graph(node.graph)).setdefault((id(axes), *slots), (axes, {}))
+
+
+@reading.until_next_edit
+def _crossings_in(graph: Graph) -> dict[object, tuple[Axes, dict[object, Any]]]:
+    return {}
+
+
+def _crossing(node: Node, axes: Axes, tensor: Tensor, change: Change) -> Crossing | None:
     sides = [(node.inputs[index], axes.inputs[index]) for index in axes.moving_inputs]
     sides += zip(node.outputs, axes.outputs, strict=False)
     old = next((own for side, own in sides if side is tensor), None)
@@ -71,7 +103,6 @@ def cross(node: Node, tensor: Tensor, change: Change) -> Crossing | None:
     return crossing
 
 
-@reading.until_next_edit
 def _axes_of(node: Node) -> Axes | None:
     entry = constants.entry_of(node)
     if entry.axes is None or node.is_random or build.violation(node):
