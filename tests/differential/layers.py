@@ -141,5 +141,7 @@ def layer_subject(seed):
     w = Writer(seed)
     w.opset = w.one_of(7, 9, 11, 13, 15, 17, 18, 21, 21, 23)
     y, dims, axis = KINDS[seed % len(KINDS)](w)
+    if len(dims) > 1 and isinstance(dims[1], int) and w.chance(0.15):
+        y = _batch_norm(w, y, dims[1])
     w.output(w.Identity(y) if w.chance(0.1) else _steps(w, y, dims, axis), len(dims))
     return w.subject()

@@ -73,7 +73,7 @@ FAMILY_FLOORS = {
     ("chains", "pack_attention_heads"): (210, 4),
     ("chains", "optimize"): (110, 70),
     ("chains", "remove_no_ops"): (330, 140),
-    ("layers", "fold_batch_norm"): (300, 5),
+    ("layers", "fold_batch_norm"): (300, 12),
     ("layers", "fold_into_weights"): (300, 180),
     ("layers", "optimize"): (70, 45),
     ("constants", "fold_constants"): (40, 35),

@@ -52,6 +52,6 @@ def fold_into_weights(graph: Graph) -> Graph:
     >>> g = g.add_output((x / 2 @ np.eye(2, dtype=np.float32) + 1) * 6)
     >>> (gemm,) = g.apply(ge.passes.fold_into_weights).nodes
     >>> [tensor.value.tolist() for tensor in gemm.inputs[1:]]
-    [[[3.0, 0.0], [0.0, 3.0]], 6.0]
+    [[[3.0, 0.0], [0.0, 3.0]], [6.0]]
     """
     return Step(INTO_WEIGHTS.name, *BATCH_NORMS.rewrites, *INTO_WEIGHTS.rewrites).run(graph)

@@ -77,17 +77,15 @@ class Revision:
         fits = len(shape) <= after or shape[-1 - after] in (1, layer.outputs.number)
         require(fits, "the bias has another size than the weights")
 
-        def spread(values: Array) -> Array:
-            return values.reshape((-1, *[1] * after) if values.size > 1 else ())
-
+        spread = -1, *[1] * after
         bias = np.zeros(()) if old is None else old.value.astype(np.float64)
         bias = bias * layer.node.argument("beta", 1)
-        bias = bias if scale is None else bias * spread(scale)
-        bias = bias if shift is None else bias + spread(shift)
+        bias = bias if scale is None else bias * scale.reshape(spread)
+        bias = bias if shift is None else bias + shift.reshape(spread)
         if layer.bias_shape and bias.shape != layer.bias_shape:
             require(bias.ndim < 2, "the bias has another shape than the weights")
             bias = np.broadcast_to(bias, layer.bias_shape)
-        self.put(layer.bias, np.asarray(bias))
+        self.put(layer.bias, bias)
 
     def change_outputs(self, terms: Terms) -> None:
         self.scale_weights(terms.scale, self.layer.outputs)
