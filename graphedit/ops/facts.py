@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -132,6 +133,11 @@ def from_constant(proto: arrays.AnyTensorProto) -> Fact:
         return Fact(elem, dims)
     if isinstance(proto, TensorProto) and (raw := proto.raw_data):
         return _from_raw_data(elem, dims, raw)
+    if (
+        elem == TensorProto.FLOAT
+        and len(listed := tuple(getattr(proto, "float_data", ()))) == math.prod(dims) > 0
+    ):
+        return Fact(elem, dims, values=listed if all(map(math.isfinite, listed)) else None)
     return Fact(elem, dims, values=_values_in(proto))
 
 

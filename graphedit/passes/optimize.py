@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from graphedit import passes
 from graphedit.core.check import dump
+from graphedit.core.infer import inference
 from graphedit.core.ir import reading
 from graphedit.core.ir.load import collector_paused
 from graphedit.core.mutate.editing import group, note_part
@@ -146,6 +147,10 @@ class _GrowthError(EditError):
 
 def _optimize_model(graph: Graph, skipped: set[str]) -> None:
     """Each step keeps the file from growing. Names and declarations could still add up."""
+    for tensor in graph.outputs:
+        inference.proved(
+            tensor
+        )  # Later, the declarations would have the loaded model inferred too.
     limit = dump.skeleton(graph).size * _MOST_GROWTH
     for spared in _SPARED_IN_TURN:
         with suppress(_GrowthError), group(graph, "optimize"):

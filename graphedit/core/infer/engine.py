@@ -274,6 +274,8 @@ def concluded(tensor: Tensor, types: Types) -> Types:
     """With what the tensor's own declarations add."""
     if not (tensor._info or tensor._exports or tensor._input):
         return types
+    if not (doc := tensor._graph._doc).journal.position:
+        doc.memo.first_types[tensor._serial] = types
     proved, believed = types.proved, types.believed
     for declaration in beliefs.declarations(tensor):
         if declaration.forced and not is_fed(tensor):
@@ -319,6 +321,8 @@ def outdated_basis(tensor: Tensor, declaration: Declaration, now: Types) -> Type
 
 def _when_loaded(tensor: Tensor, serial: int) -> Types | None:
     doc = tensor._graph._doc
+    if (first := doc.memo.first_types.get(serial)) is not None:
+        return first
     if doc.memo.baseline_graph is None:
         doc.require_open()
         graph = load_like(doc.main, doc.original)

@@ -65,7 +65,7 @@ def update(doc: Document) -> None:
     memo, noted = doc.memo, doc.changes
     if memo.revision not in (-1, registry.revision):  # An operator was defined since.
         changes.everything_changed(noted)
-        memo.baseline_graph = None
+        memo.baseline_graph, memo.first_types = None, {}
     former, noted.pending = noted.pending, {}
     newest_old, memo.serials = max(memo.serials, doc.loaded), doc.serials
     memo.revision = registry.revision

@@ -71,3 +71,5 @@ class Memo:
         # The model as it was loaded, and its tensors by serial. Made when first needed.
         self.baseline_graph: Graph | None = None
         self.baseline: dict[int, Tensor] = {}
+        # What was inferred of declared tensors before any edit, which spares making that.
+        self.first_types: dict[int, Types] = {}
