@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 import operator
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 from typing import Any, ClassVar, Literal, Self, TypeAlias, cast
 from weakref import WeakValueDictionary
 
@@ -17,6 +18,11 @@ from weakref import WeakValueDictionary
 Product: TypeAlias = "tuple[Atom, ...]"
 Kind = Literal["symbol", "unknown", "//", "%", "min", "broadcast"]
 _MOST_TERMS = 1024
+
+
+def _remembered(operation: Callable[[Expr, Size], Size]) -> Callable[[Expr, Size], Size]:
+    """A model works out the same few sizes in every layer."""
+    return lru_cache(maxsize=4096, typed=True)(operation)
 
 
 class _Unique:
@@ -111,6 +117,7 @@ class Expr(_Unique):
         (product, coefficient), *rest = self.terms
         return product[0] if not rest and coefficient == 1 and len(product) == 1 else None
 
+    @_remembered
     def __add__(self, other: Size) -> Size:
         if other == 0:
             return self
@@ -119,6 +126,7 @@ class Expr(_Unique):
             total[product] = total.get(product, 0) + coefficient
         return from_terms(total)
 
+    @_remembered
     def __mul__(self, other: Size) -> Size:
         if other == 1:
             return self

@@ -10,7 +10,7 @@ symbols are worth a try. The proof is to infer the model with that symbol at 0.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 from graphedit.core.infer import engine, operators, updates
@@ -98,8 +98,8 @@ def _cannot_be_zero(doc: Document, leaf: Atom, nodes: list[Node], proved: LowerB
     return any(c.is_certain and c.fails_at({}) for c in walk.conditions)
 
 
-def _prove(doc: Document) -> LowerBounds | None:
-    """None if a node cannot run at any sizes."""
+def _prove(doc: Document, enough: Collection[Size] = ()) -> LowerBounds | None:
+    """None if a node cannot run at any sizes. It stops once the sizes `enough` are proved."""
     state, found = doc.memo.presumptions, list(outcomes(doc))
     state.broken_node = next((node for node, outcome in found if outcome.cannot_run), None)
     if state.broken_node is not None:
@@ -115,8 +115,14 @@ def _prove(doc: Document) -> LowerBounds | None:
                 return
             proved.learn_from(outcome.conditions)
 
-    hoped.learn_from(dict.fromkeys(c for outcome in bearing for c in outcome.conditions))
+    def has_enough() -> bool:
+        state.is_exhausted = not enough or not all(map(proved.is_at_least, enough))
+        return not state.is_exhausted
+
     learn_in_order()
+    if has_enough():
+        return proved
+    hoped.learn_from(dict.fromkeys(c for outcome in bearing for c in outcome.conditions))
     fed = (s for t, _ in doc.main._inputs for s in engine.fill(t).proved.dims or ())
     leaves = dict.fromkeys(leaf for size in fed if isinstance(size, Expr) for leaf in size.leaves)
     sources = hoped, lower_bounds(doc)
@@ -127,6 +133,8 @@ def _prove(doc: Document) -> LowerBounds | None:
         for leaf in open_ones:
             if _cannot_be_zero(doc, leaf, nodes, proved):
                 progress |= proved.learn(of_atom(leaf))
+                if has_enough():
+                    return proved
         if not progress:
             break
         learn_in_order()
@@ -140,6 +148,9 @@ def confirm(doc: Document) -> None:
         broken = state.broken_node
         is_broken = broken is not None and broken._key >= 0 and _outcome(broken).cannot_run
         if state.proved is None and not is_broken:
+            state.proved = _prove(doc, state.made)
+        is_short = state.proved and not all(map(state.proved.is_at_least, state.unconfirmed))
+        if is_short and not state.is_exhausted:
             state.proved = _prove(doc)
         if state.proved is None:
             state.postponed, state.unconfirmed = {*state.postponed, *state.unconfirmed}, []

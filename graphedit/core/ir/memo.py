@@ -48,6 +48,8 @@ class Presumptions:
         # What holds while no output is empty: as proved without any presumption, and as the
         # outputs' sizes have it. The witnesses are the outputs that tell, with their sizes.
         self.proved: LowerBounds | None = None
+        # Whether `proved` has all that can be proved, and not only what was needed.
+        self.is_exhausted = False
         self.bounds: LowerBounds | None = None
         self.witnesses: dict[Tensor, Sizes | None] = {}
 

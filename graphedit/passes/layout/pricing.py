@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from onnx import TensorProto
 
 from graphedit.core.infer import inference
-from graphedit.core.ir import constants, reading
+from graphedit.core.ir import constants, reading, scopes
 from graphedit.ops import Trait, schemas
 from graphedit.passes.layout.changes import LAYOUT_OPS, NO_CHANGE, Change, change_of
 from graphedit.passes.layout.cheapest import MOVES, STAYS, Bill
@@ -55,7 +55,7 @@ def _charge(bill: Bill, region: Region, tensor: Tensor, inside: _Readers) -> Non
     exits: list[Change] = []
     # Each other reader needs the tensor as it is, if what it is paired with here stays.
     stayers: dict[Node | None, object] = {}
-    for reader in tensor.consumers:
+    for reader in scopes.readers(tensor):
         if (rest := _from_other_layout(region, reader, change)) is not None:
             exits.append(rest)
         else:

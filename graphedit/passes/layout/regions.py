@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from graphedit.core.ir import reading
+from graphedit.core.ir import reading, scopes
 from graphedit.passes.layout.changes import Change, change_of
 from graphedit.passes.layout.crossing import Crossing, cross
 
@@ -56,7 +56,7 @@ def _neighbours(tensor: Tensor, change: Change) -> list[Node]:
     if (producer := tensor.producer) is not None:
         earlier = change_of(producer)
         found += [producer] * (earlier is None or earlier.then(change) is None)
-    for reader in tensor.consumers:
+    for reader in scopes.readers(tensor):
         later = change_of(reader)
         found += [reader] * (later is None or change.inverse.then(later) is None)
     return found
