@@ -7,6 +7,7 @@ import math
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -26,6 +27,11 @@ Array = NDArray[Any]
 AnyTensorProto = TensorProto | SparseTensorProto
 _PACKED_BITS = {21: 4, 22: 4, 23: 4, 25: 2, 26: 2, 27: 6, 28: 6}
 _PIECE = 1 << 20
+# NumPy's own numbers, in the byte order of raw data. Most constants are small, and of these.
+_COMMON_ELEMS: dict[np.dtype[Any], int] = {
+    np.dtype(f"<{code}"): helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bBiqefd"
+}
+_COMMON_DTYPES = {elem: dtype for dtype, elem in _COMMON_ELEMS.items() if dtype.isnative}
 
 
 class Weight(NamedTuple):
@@ -40,6 +46,7 @@ def dense_part(proto: AnyTensorProto) -> TensorProto:
     return proto if isinstance(proto, TensorProto) else proto.values
 
 
+@lru_cache(maxsize=256)
 def numpy_dtype(elem_type: int) -> np.dtype[Any] | None:
     if elem_type in narrow_types.DTYPES:
         return narrow_types.DTYPES[elem_type]
@@ -121,9 +128,13 @@ def to_array(proto: AnyTensorProto, name: str = "") -> Array:
 
 
 def _dense(proto: TensorProto) -> Array:
-    blob = blob_of(proto)
-    if min(proto.dims, default=0) < 0:
+    blob, dims = blob_of(proto), proto.dims[:]
+    if min(dims, default=0) < 0:
         raise ValueError("a size is negative")
+    dtype = _COMMON_DTYPES.get(proto.data_type)
+    if blob is None and dtype is not None and not proto.data_location and (raw := proto.raw_data):  # noqa: SIM102
+        if len(raw) == element_count(dims) * dtype.itemsize and not proto.HasField("segment"):
+            return np.frombuffer(raw, dtype).reshape(dims)
     if numpy_dtype(proto.data_type) is None:
         raise ValueError(f"onnx {onnx.__version__} knows no element type {proto.data_type}")
     if blob is not None and _is_plain(proto.data_type):
@@ -160,6 +171,8 @@ def _densified(proto: SparseTensorProto) -> Array:
 
 def to_proto(array: Array) -> TensorProto:
     """A self-contained proto."""
+    if common := _COMMON_ELEMS.get(array.dtype):
+        return TensorProto(dims=array.shape, data_type=common, raw_data=array.tobytes())
     data_type = elem_type(array.dtype)
     if data_type in narrow_types.DTYPES:
         return narrow_types.encode(array)
@@ -175,8 +188,7 @@ def to_proto(array: Array) -> TensorProto:
 
 def to_weight(array: Array) -> Weight:
     """A private copy of `array`, in a blob if it is large."""
-    data_type = elem_type(array.dtype)
-    if array.nbytes < LARGE or data_type == TensorProto.STRING:
+    if array.nbytes < LARGE or (data_type := elem_type(array.dtype)) == TensorProto.STRING:
         return Weight(to_proto(array))
     if _is_plain(data_type):
         own = np.array(array, numpy_dtype(data_type), order="C").reshape(-1).view(np.uint8)

@@ -104,6 +104,27 @@ def test_huge_middles_take_no_memory():
     assert np.array_equal(g.initializers.one().value, np.triu(np.ones((4, 4))))
 
 
+def test_many_large_middles_are_not_held_at_once():
+    def fn(op, x):
+        middles = [op.Neg(filled(op, 2048, 2048, value=i)) for i in range(40)]
+        return x + op.ReduceMax(op.Max(*middles))
+
+    g = built(fn)
+    tracemalloc.start()
+    BOTH.run(g)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 200 << 20
+
+
+def test_what_overflows_float16_on_the_way_stays():
+    def fn(op, x):
+        large = x.graph.constant(np.float16([300, 2, 3, 4]))
+        return x + op.Cast(large * large / large, to=1)
+
+    assert folded(built(fn))["Mul"] == 1
+
+
 @pytest.mark.parametrize(("count", "left"), [(2, 0), (40, 40)])
 def test_a_large_model_affords_a_little_growth_once(count, left):
     def fn(op, x):

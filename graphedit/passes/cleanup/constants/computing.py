@@ -8,6 +8,8 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from graphedit.core.infer import inference
 from graphedit.core.ir import reading, scopes
 from graphedit.core.ir.constants import entry_of
@@ -23,13 +25,16 @@ if TYPE_CHECKING:
     from graphedit import Node, Tensor
 
 # The most that one result may take, beyond twice the weights that are read.
-MOST_BYTES = 32 << 20
+_MOST_BYTES = 32 << 20
+# How many of that size may be held at once.
+_MOST_HELD = 4
 _MOST_MULTIPLICATIONS = 1 << 32
 # Their kernels copy nothing.
 _VIEWS = {"ConstantOfShape", "Expand", "Identity", "Slice", "Split", "Squeeze", "Transpose"}
 _VIEWS |= {"Shape", "Size", "Unsqueeze"}
 _QUANTIZERS = {"QuantizeLinear", "DynamicQuantizeLinear"}
 _STEPS = {"Ceil", "Floor", "Mod", "Round", "Sign"}
+_GROWING = {"Add", "Div", "Mul", "Sub", *kernels.ROUNDED}
 _MOST_FOLLOWED = 64
 
 
@@ -62,7 +67,7 @@ def _may_be_constant(tensor: Tensor | None) -> bool:
     return True
 
 
-def may_round(node: Node) -> bool:
+def _may_round(node: Node) -> bool:
     """Not where the last bit may decide a whole number, as in the buckets of relative positions."""
     if node.op_type not in kernels.ROUNDED:
         return False
@@ -81,7 +86,19 @@ def may_round(node: Node) -> bool:
     return True
 
 
-def is_quick(node: Node) -> bool:
+def quick_values(node: Node, inputs: list[Any]) -> list[Any] | None:
+    """From NumPy, if that is sure. Raises `RunError` for a node that has to stay."""
+    values = in_numpy(node, inputs, may_round=_may_round(node))
+    result = values[0] if values else None
+    if isinstance(result, np.ndarray) and result.dtype == np.float16 and node.op_type in _GROWING:
+        given = (x for x in inputs if x is not None)
+        if np.isinf(result).any() and all(np.isfinite(x).all() for x in given):
+            # From one node to the next, onnxruntime keeps float16 as float32.
+            raise RunError(f"{scopes.label(node)} overflows float16.")
+    return values
+
+
+def _is_quick(node: Node) -> bool:
     """A product of matrices can take far longer than its sizes suggest."""
     if node.op_type not in ("MatMul", "Gemm", "Conv", "ConvTranspose", "Einsum"):
         return True
@@ -94,13 +111,24 @@ def _bytes(tensors: Sequence[Tensor | None]) -> int:
     return max((found[1] for t in tensors if t and (found := static_type(t))), default=0)
 
 
+def _own_bytes(value: Any) -> int:
+    """A view that repeats its elements, as a mask does, holds few of them."""
+    if not isinstance(value, np.ndarray) or not value.size:
+        return 0
+    span = sum(
+        abs(step) * (size - 1) for step, size in zip(value.strides, value.shape, strict=True)
+    )
+    return int(min(value.nbytes, span + value.itemsize))
+
+
 class Computation:
     """Fills `values` for the `wanted` tensors, and `failed` with the nodes that gave none."""
 
     def __init__(self, nodes: list[Node], wanted: Collection[Tensor], values: dict[Tensor, Any]):
         self.wanted, self.values, self.failed = wanted, values, set["Node"]()
         self.readers = Counter(t for node in nodes for t in scopes.present(node.inputs))
-        self.most = MOST_BYTES + 2 * sum(map(weight_bytes, self.readers))
+        self.most = _MOST_BYTES + 2 * sum(map(weight_bytes, self.readers))
+        self.held = 0
         self.are_asked_singly = False
         while nodes:
             nodes = self._round(nodes)
@@ -109,46 +137,50 @@ class Computation:
         return tensor is None or tensor in self.values or tensor.is_constant
 
     def _is_too_large(self, node: Node) -> bool:
-        return _bytes([*node.inputs, *node.outputs]) > self.most
+        known = (getattr(self.values.get(t), "nbytes", 0) for t in scopes.present(node.inputs))
+        largest = max(_bytes([*node.inputs, *node.outputs]), *known, 0)
+        return largest > self.most or self.held > _MOST_HELD * self.most
 
     def _round(self, nodes: list[Node]) -> list[Node]:
         """NumPy for all that it can, then one session. Gives the nodes that are still to do."""
         batch: dict[Node, None] = {}
-        later = []
+        later, asked = [], 0
         for node in nodes:
             open_ones = [t.producer for t in node.inputs if not self._is_known(t)]
-            if not self.failed.isdisjoint(open_ones):
+            if not open_ones and self._try_numpy(node):
+                continue
+            if not self.failed.isdisjoint(open_ones) or (
+                not open_ones and self._is_too_large(node)
+            ):
                 self.failed.add(node)
-            elif not open_ones:
-                if self._try_numpy(node):
-                    continue
-                if self._is_too_large(node):
-                    self.failed.add(node)
-                else:
-                    batch[node] = None
-            elif all(maker in batch for maker in open_ones) and self._may_go_unseen(node):
-                batch[node] = None
-            else:
+            elif asked > self.most or (open_ones and not self._may_join(node, open_ones, batch)):
                 later.append(node)
+            else:
+                batch[node] = None
+                asked += _bytes(node.outputs)
         return scopes.in_order([*later, *self._ask(list(batch))])
 
-    def _may_go_unseen(self, node: Node) -> bool:
-        """Whether onnxruntime can run it before we know its inputs."""
+    def _may_join(self, node: Node, makers: list[Node | None], batch: Collection[Node]) -> bool:
+        """Whether onnxruntime can run it with the makers of its inputs, which we do not see."""
+        if not all(maker in batch for maker in makers):
+            return False
         divides = entry_of(node).has(Trait.DIVIDES) and not arrays.is_float(node.inputs[0].dtype)
         return not (divides or self.are_asked_singly or self._is_too_large(node))
 
     def _try_numpy(self, node: Node) -> bool:
         """Whether that has settled it."""
+        if node.op_type not in kernels.EXACT and node.op_type not in kernels.ROUNDED:
+            return False
         try:
             inputs = [t and (t.value if t.is_constant else self.values[t]) for t in node.inputs]
             if self._is_too_large(node) and not self._takes_no_room(node, inputs):
                 return False
-            results = in_numpy(node, inputs, may_round=may_round(node))
+            results = quick_values(node, inputs)
         except (LoadError, RunError):
             self.failed.add(node)
             return True
         if results is not None:
-            self.values.update(zip(node.outputs, results, strict=True))
+            self._keep(node.outputs, results)
             self._release(node)
         return results is not None
 
@@ -158,11 +190,15 @@ class Computation:
         is_small_part = node.op_type == "Gather" and _bytes(node.outputs) <= self.most
         return is_small_part or node.op_type in _VIEWS
 
+    def _keep(self, tensors: Sequence[Tensor], results: list[Any]) -> None:
+        self.values.update(zip(tensors, results, strict=True))
+        self.held += sum(map(_own_bytes, results))
+
     def _release(self, node: Node) -> None:
         for tensor in scopes.present(node.inputs):
             self.readers[tensor] -= 1
             if not self.readers[tensor] and tensor not in self.wanted:
-                self.values.pop(tensor, None)
+                self.held -= _own_bytes(self.values.pop(tensor, None))
 
     def _ask(self, batch: list[Node]) -> list[Node]:
         """Gives the nodes to try again. One that onnxruntime refuses takes its session down."""
@@ -183,7 +219,7 @@ class Computation:
         inside = Counter(t for node in batch for t in node.inputs)
         made = (t for node in batch for t in scopes.present(node.outputs))
         needed = [t for t in made if t in self.wanted or self.readers[t] > inside[t]]
-        self.values.update(zip(needed, in_onnxruntime(batch, self.values, needed), strict=True))
+        self._keep(needed, in_onnxruntime(batch, self.values, needed))
         for node in batch:
             self._release(node)
 
@@ -193,4 +229,4 @@ def is_ready(node: Node, among: Collection[Node]) -> bool:
     if not all(t is None or t.producer in among or t.is_constant for t in node.inputs):
         return False
     is_plain = is_sound(node) and not node.function and not reading.may_have_cycle(node.graph)
-    return is_plain and is_foldable(node) and is_quick(node)
+    return is_plain and is_foldable(node) and _is_quick(node)

@@ -16,7 +16,6 @@ from graphedit.passes.cleanup.constants import computing, storing
 from graphedit.passes.cleanup.constants.chains import Chains
 from graphedit.passes.cleanup.folding import give_range_scalars, sizes_read
 from graphedit.passes.steps import Step, at
-from graphedit.runtime.evaluate import in_numpy
 from graphedit.storage import arrays
 from graphedit.storage.blobs import LARGE
 
@@ -79,8 +78,7 @@ class _Folding:
             return
         if _is_small(node):
             try:
-                given = [t and t.value for t in inputs]
-                values = in_numpy(node, given, may_round=computing.may_round(node))
+                values = computing.quick_values(node, [t and t.value for t in inputs])
             except (LoadError, RunError):
                 return
             if values and _stored_if_free(node, values):
