@@ -92,6 +92,11 @@ def test_a_weight_that_stays_is_not_copied_or_read(monkeypatch):
     assert ops(BOTH.run(g))["Transpose"] == 1
 
 
+def test_a_dead_reader_frees_nothing_by_staying():
+    text = "(float[64,64] x) => (float[64,64] y) { t = Transpose(w) dead = Neg(w) y = Add(x, t) }"
+    assert folded(graph(text, w=floats(64, 64))) == {"Add": 1}
+
+
 def test_huge_middles_take_no_memory():
     side = 60_000
     g = built(lambda op, x: x + corner(op, op.Trilu(filled(op, side, side))))

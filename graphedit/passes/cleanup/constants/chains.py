@@ -159,6 +159,8 @@ class Chains:
 
     def fold(self, graph: Graph, *, may_grow: bool) -> None:
         """With `may_grow`, and only if no other fold is left, the file may grow a little."""
+        wiring.drop_if_dead(self.nodes)  # They would count as freed, and yet stay.
+        self.nodes = {node for node in self.nodes if not reading.is_removed(node)}
         room = None
         while self.nodes:
             folds = self._free_folds()
