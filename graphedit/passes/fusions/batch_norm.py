@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphedit.passes.common import SMALL_BYTES, byte_count, only_reader
+from graphedit.passes.common import SMALL_BYTES, byte_count, is_sound, only_reader
 from graphedit.passes.fusions import tracing
 from graphedit.passes.fusions.weights.affine import BATCH_NORM, affine_at
 from graphedit.passes.fusions.weights.layers import layer_at
 from graphedit.passes.fusions.weights.revision import Revision
-from graphedit.passes.steps import Step, at
+from graphedit.rewrite.rules import DeclinedError
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node
@@ -22,7 +23,6 @@ def _would_copy_much(node: Node) -> bool:
     return byte_count(weights) > SMALL_BYTES and (len(weights.consumers) > 1 or weights.is_output)
 
 
-@at(BATCH_NORM)
 def _fold_batch_norm(norm: Node) -> None:
     x = norm.inputs[0]
     node = tracing.maker(x, "Conv", "ConvTranspose", "Gemm")
@@ -30,7 +30,7 @@ def _fold_batch_norm(norm: Node) -> None:
         return
     layer, affine = layer_at(node), affine_at(norm)
     if layer and affine and affine.length == layer.outputs.number:
-        with np.errstate(all="ignore"):
+        with suppress(DeclinedError), np.errstate(all="ignore"):
             revision = Revision(layer, affine, strict=False)
             revision.change_outputs(affine.terms())
             revision.apply(is_after=True)
@@ -42,4 +42,5 @@ def fold_batch_norm(graph: Graph) -> Graph:
     Left alone are one in training mode, weights past 1 MiB that another node reads too, and
     weights that would no longer fit their type.
     """
-    return Step("fold_batch_norm", _fold_batch_norm).run(graph)
+    graph.find(BATCH_NORM, where=is_sound).each(_fold_batch_norm)
+    return graph
