@@ -105,8 +105,10 @@ def behind_kept_nodes(
         elif not is_wide or after > min(1.0, max(2 * ROUNDING, before / _DROP)):
             came = [origins[each] for each in read if each in origins]
             origins |= dict.fromkeys(made, came[0]) if came else {}
-    ends = {source(port.tensor) for port in delta.new._outputs}
-    for origin in dict.fromkeys(origin for both, origin in origins.items() if both[1] in ends):
+    # Where only one model's output is this tensor, the other has a change yet to come.
+    ends = [{source(port.tensor) for port in graph._outputs} for graph in (delta.old, delta.new)]
+    arrived = (both for both in origins if both[0] in ends[0] and both[1] in ends[1])
+    for origin in dict.fromkeys(origins[both] for both in arrived):
         yield Hidden(origin[1], gaps[origin])
 
 

@@ -108,6 +108,11 @@ def test_what_is_left(shape, left, fn):
     assert left_of(built(fn, shape)) == left
 
 
+def test_verify_has_no_doubt_of_a_scale_that_was_moved_from_an_output():
+    g = built(lambda op, x: op.Relu(op.Transpose(linear(x))) * 3, TOKENS)
+    assert not g.apply(fold_into_weights, verify=True).find("Mul")
+
+
 def test_integers_and_overridable_weights_stay():
     weights = np.eye(4, dtype=np.int32)
     g = built(lambda op, x: x @ weights / 2 + 1, ROWS, dtype=np.int32)
