@@ -34,6 +34,9 @@ def blocks(count):
     def weight(*shape):
         return random.standard_normal(shape, np.float32)
 
+    def swapped(t):
+        return op.Transpose(t, perm=[0, 2, 1, 3])
+
     with g.transaction():
         for index in range(count):
             x = (
@@ -47,7 +50,9 @@ def blocks(count):
             x = op.If(True, **branches) + op.Tanh(x) * op.Tanh(x)
             x = op.RMSNormalization(x @ weight(4, 4) + x @ weight(4, 4), weight(4))
             turned = op.RotaryEmbedding(x, angles, angles, num_heads=2)
-            x = op.Attention(turned, x, x, q_num_heads=2, kv_num_heads=2)
+            target = op.Concat(op.Shape(x, end=2), [2, 2], axis=0)
+            heads = [swapped(op.Reshape(t, target)) for t in (turned, x, op.Relu(op.Relu(x)))]
+            x = op.Reshape(swapped(op.Attention(*heads)), [0, 4, 4])
             x = op("Twice", x * g.constant(weight(4), f"gain{index}"), domain="local")
             op.Exp(x)
     model = g.add_output(x).to_model()

@@ -106,7 +106,7 @@ def scaling(results, source, small, target, traced):
     with step("diff"):
         assert g.diff(other)
     spelled_out = g.copy().apply(*(p for name, p in passes.items() if "decompose" in name)).copy()
-    for name, apply in passes.items():
+    for name, apply in (passes | {"optimize": ge.Graph.optimize}).items():
         subject = (spelled_out if "fuse" in name else g).copy()
         with step(name):
             subject.apply(apply)
