@@ -103,21 +103,22 @@ class _Optimizer:
         self.records = reading.document(scope).journal.records
         # Where the journal stood when each was last done.
         self.done: dict[Step | _Whole, int] = {}
+        self.inferred_at = len(self.records)
 
     def _is_due(self, step: Step | _Whole) -> bool:
+        if isinstance(step, _Whole) and (self.scope.opset or 0) < step.opset:
+            return False
         return step.name not in self.skipped and self.done.get(step) != len(self.records)
 
     def _sweep(self, steps: Sequence[Step], nearby: Sequence[Step] = ()) -> None:
-        due, others = (
-            list(filter(self._is_due, steps)),
-            [s for s in nearby if s.name not in self.skipped],
-        )
+        due = list(filter(self._is_due, steps))
+        others = [step for step in nearby if step.name not in self.skipped]
         if due and not sweep(self.scope, due, others, notes_parts=True):
             self.done |= dict.fromkeys(due, len(self.records))
 
     def _run(self, wholes: Sequence[_Whole]) -> None:
         for whole in wholes:
-            if self._is_due(whole) and (self.scope.opset or 0) >= whole.opset:
+            if self._is_due(whole):
                 mark = len(self.records)
                 whole.run(self.scope)
                 note_part(self.scope, whole.name, mark)
@@ -133,12 +134,27 @@ class _Optimizer:
             self._run(_FINISHING + _FUSING)
             mark = len(self.records)
             self._sweep(_TIDYING + _ABSORBING)
-            is_due = any(
-                self._is_due(whole) for whole in self.done if whole in _FINISHING + _FUSING
-            )
-            if len(self.records) == mark and not is_due:
+            if len(self.records) == mark and self._is_finished():
                 return
         raise never_settles(name for name in NAMES if name not in self.skipped)
+
+    def _is_finished(self) -> bool:
+        if any(self._is_due(whole) for whole in _FINISHING + _FUSING):
+            return False
+        # A second run, on the saved model, would start without what inference has given up on.
+        is_edited, self.inferred_at = self.inferred_at != len(self.records), len(self.records)
+        if is_edited and inference.reconsider(reading.document(self.scope)):
+            self.done.clear()
+            return False
+        return True
+
+
+def _optimize_scopes(graph: Graph, skipped: set[str]) -> None:
+    """A function that gets shorter may tell more of its callers' sizes, so those come last."""
+    for function in reading.local_functions(graph) if reading.is_main(graph) else ():
+        if function in reading.local_functions(graph):
+            _Optimizer(function, skipped).run()
+    _Optimizer(graph, skipped).run()
 
 
 class _GrowthError(EditError):
@@ -147,19 +163,13 @@ class _GrowthError(EditError):
 
 def _optimize_model(graph: Graph, skipped: set[str]) -> None:
     """Each step keeps the file from growing. Names and declarations could still add up."""
+    # After an edit, the declarations would have the loaded model inferred as well.
     for tensor in graph.outputs:
-        inference.proved(
-            tensor
-        )  # Later, the declarations would have the loaded model inferred too.
+        inference.proved(tensor)
     limit = dump.skeleton(graph).size * _MOST_GROWTH
     for spared in _SPARED_IN_TURN:
         with suppress(_GrowthError), group(graph, "optimize"):
-            for scope in (
-                graph,
-                *(reading.local_functions(graph) if reading.is_main(graph) else ()),
-            ):
-                if scope is graph or scope in reading.local_functions(graph):
-                    _Optimizer(scope, skipped | spared).run()
+            _optimize_scopes(graph, skipped | spared)
             if dump.skeleton(graph).size > limit:
                 raise _GrowthError
             return

@@ -67,7 +67,7 @@ FAMILY_FLOORS = {
     ("blocks", "fuse_attention"): (300, 45),
     ("blocks", "fuse_rms_norm"): (200, 15),
     ("blocks", "fuse_rotary_embedding"): (200, 20),
-    ("blocks", "optimize"): (60, 30),
+    ("blocks", "optimize"): (210, 110),
     ("blocks", "there_and_back"): (100, 50),
     ("chains", "merge_chains"): (440, 150),
     ("chains", "pack_attention_heads"): (210, 4),

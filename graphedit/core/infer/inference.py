@@ -90,6 +90,19 @@ def refresh(doc: Document) -> None:
                 presumptions.review(doc, inputs_changed=inputs_changed)
 
 
+def reconsider(doc: Document) -> bool:
+    """Forget that sizes could not be proved to be 1 or more: after edits, they may be.
+
+    Says whether there were any.
+    """
+    refresh(doc)
+    if not doc.memo.presumptions.may_be_zero:
+        return False
+    with updates.Revising(doc):
+        presumptions.start_afresh(doc)
+    return True
+
+
 def presuming_freely(doc: Document) -> AbstractContextManager[None]:
     """No size is taken to be 0 in here. For work on a model that is half mended."""
     return updates.AtWork(doc)

@@ -180,11 +180,15 @@ def review(doc: Document, *, inputs_changed: bool) -> None:
         for tensor, dims in state.witnesses.items()
     )
     if inputs_changed or (state.may_be_zero and not holds):
-        doc.memo.presumptions = Presumptions()
-        _drop_outcomes(doc)
-        updates.forget_all(doc)
+        start_afresh(doc)
     elif not holds:
         state.forget_bounds()
+
+
+def start_afresh(doc: Document) -> None:
+    doc.memo.presumptions = Presumptions()
+    _drop_outcomes(doc)
+    updates.forget_all(doc)
 
 
 def _drop_outcomes(doc: Document) -> None:
