@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -24,7 +23,6 @@ FIRST_OPSET = 7
 # Exporters write "to the end" as this number or a larger one.
 TO_THE_END = 2**31 - 1
 # A larger constant is a weight, and is not read on the chance that it is all 0 or all 1.
-MOST_READ = 4096
 _LEAST_WEIGHT_BYTES = 1024
 _KEEPING_VALUES = (*RESHAPES, "Expand", "Identity", "Slice", "Tile", "Transpose")
 _FURTHEST = 8
@@ -192,12 +190,3 @@ def private_link(node: Node, tensor: Tensor, *op_types: str) -> Node | None:
     """As `link`, for a maker that goes once this node no longer reads it."""
     is_private = len(reading.uses(tensor)) == 1 and not tensor.is_output
     return link(node, tensor, *op_types) if is_private else None
-
-
-def either_way(node: Node, find: Callable[[Tensor], Any]) -> tuple[Any, Tensor] | None:
-    """What `find` gives for one of a node's two inputs, and the other input."""
-    first, second = node.inputs
-    for own, other in (first, second), (second, first):
-        if found := find(own):
-            return found, other
-    return None

@@ -92,7 +92,8 @@ def _reshape(node: Node) -> bool:
     if _keeps_shape(node):
         return True
     measure = maker(node.inputs[1], "Shape") if node.op_type in ("Reshape", "Expand") else None
-    return measure is not None and measure.inputs[0] is node.inputs[0] and not measure.attrs
+    is_own = measure is not None and measure.inputs[0] is node.inputs[0]
+    return is_own and measure is not None and dict(measure.attrs) in ({}, {"start": 0})
 
 
 @_no_op(

@@ -110,6 +110,7 @@ def bounds(node: Node) -> tuple[Any, Any]:
         (low if node.op_type == "Max" else high)[0] = known.uniform(node.inputs[1])
     are_numbers = isinstance(low[0], int | float) and isinstance(high[0], int | float)
     require(are_numbers and low[0] <= high[0], "its bounds are not fixed, or cross")
+    require(low[0] < math.inf and high[0] > -math.inf, "it lets no number through")
     return low[0], high[0]
 
 

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from graphedit import Node, Tensor
 
 _END = 2**63 - 1
+# Each reader of a Concat goes through its inputs.
+_MOST_PARTS = 256
 # onnxruntime can slice more types than it can split.
 _SPLIT_TYPES = (np.float32, np.float16, np.int32, np.int64)
 
@@ -163,7 +165,8 @@ def _take_from(node: Node, part: Tensor, axis: int, start: int, end: int) -> Non
 @at("Slice", "Gather")
 def piece_of_concat(node: Node) -> None:
     """Whole inputs of a Concat, or a piece of one, are taken from there."""
-    if (concat := known.link(node, node.inputs[0], "Concat")) is None:
+    concat = known.link(node, node.inputs[0], "Concat")
+    if concat is None or len(concat.inputs) > _MOST_PARTS:
         return
     if node.op_type == "Slice":
         axis, cut = _only_cut(node)
@@ -205,30 +208,43 @@ def _is_along(node: Node, other: Node) -> bool:
     )
 
 
+def _inner_concat(node: Node, part: Tensor) -> Node | None:
+    inner = known.private_link(node, part, "Concat")
+    return inner if inner and node.inputs.count(part) == 1 and _is_along(node, inner) else None
+
+
 @at("Concat")
-def concat_of_pieces(node: Node) -> None:
-    """It takes in the Concats that feed it, and all the parts of a Split are what was split."""
-    old, new, index = list(node.inputs), list["Tensor"](), 0
-    while index < len(old):
-        part, taken = old[index], 1
-        inner = known.private_link(node, part, "Concat")
-        split = known.link(node, part, "Split")
-        if inner and old.count(part) == 1 and _is_along(node, inner):
-            new += inner.inputs
-        elif (
-            split
-            and old[index:][: len(split.outputs)] == [*split.outputs]
-            and _is_along(node, split)
-        ):
-            new.append(split.inputs[0])
-            taken = len(split.outputs)
+def nested_concats(node: Node) -> None:
+    """The outermost takes in all the others at once, or a long run would cost its square."""
+    outer = only_reader(node.output)
+    if outer is not None and is_op(outer, "Concat") and _inner_concat(outer, node.output):
+        return
+    parts, pending = [], [(node, part) for part in reversed(node.inputs)]
+    while pending:
+        reader, part = pending.pop()
+        if inner := _inner_concat(reader, part):
+            pending += [(inner, each) for each in reversed(inner.inputs)]
         else:
-            new.append(part)
-        index += taken
-    if new != old and len(new) == 1:
-        bypass(node, new[0])
-    elif new != old:
-        node.replace("Concat", *new, **node.attrs)
+            parts.append(part)
+    if parts != list(node.inputs):
+        node.replace("Concat", *parts, **node.attrs)
+
+
+@at("Concat")
+def concat_of_split(node: Node) -> None:
+    parts = list(node.inputs)
+    for index, part in enumerate(parts):
+        if part.producer is None or part is not part.producer.outputs[0]:
+            continue
+        split = known.link(node, part, "Split")
+        place = slice(index, index + len(split.outputs) if split else index)
+        if split and parts[place] == list(split.outputs) and _is_along(node, split):
+            parts[place] = split.inputs[:1]
+            if len(parts) == 1:
+                bypass(node, parts[0])
+            else:
+                node.replace("Concat", *parts, **node.attrs)
+            return
 
 
 @at("Split")

@@ -19,6 +19,7 @@ from graphedit.passes.steps import at
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
 
+_LONGEST = 8
 _REDUCTIONS = tuple(
     f"Reduce{kind}"
     for kind in (
@@ -139,13 +140,26 @@ def _ways(place: views.Place, goal: list[views.Digit]) -> Iterator[list[Move] | 
         yield None if before is None else [*before, Move("Transpose", {"perm": perm})]
 
 
+def _needs_both(node: Node, earlier: Node) -> bool:
+    """A quick answer for the usual pair, which splits or joins heads."""
+    swap = node if node.op_type == "Transpose" else earlier
+    before = known.sizes(swap.inputs[0])
+    order = [axis for axis in views.permutation(swap, len(before)) or () if before[axis] != 1]
+    keeps_rank = len(known.sizes(earlier.inputs[0])) == len(known.sizes(node.output))
+    return order != sorted(order) and not keeps_rank
+
+
 @at(*RESHAPES, "Transpose")
 def reshapes_and_transposes(node: Node) -> None:
     """Such as Reshape, Transpose, Reshape, which is how the last two of four axes are swapped."""
     chain = [node]
     while earlier := known.private_link(node, chain[-1].inputs[0], *RESHAPES, "Transpose"):
         chain.append(earlier)
+        if len(chain) == _LONGEST:
+            break
     if len(chain) < 2 or all(link.op_type != "Transpose" for link in chain):
+        return
+    if len(chain) == 2 and _needs_both(*chain):
         return
     goal = [views.Digit(*pair) for pair in enumerate(tracing.sizes_of(node.output))]
     trail = islice(views.trail(node.output, views.layout_of(goal)), len(chain) + 1)

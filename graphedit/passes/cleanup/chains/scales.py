@@ -21,6 +21,7 @@ _AFFINE = ("Add", "Div", "Mul", "Neg", "Sub")
 _TYPES = (np.float16, np.float32, np.float64, np.int32, np.int64)
 # A constant with no more elements takes less room than the node that goes.
 _FEW = 8
+_MOST_READ = 4096
 
 
 class _Link(NamedTuple):
@@ -92,7 +93,7 @@ def _stored(exact: Any, dtype: Any) -> Any:
 def _require_no_growth(links: list[_Link]) -> None:
     """Nor may a bias or a norm's weight take another shape, with which it would not be fused."""
     constants = [link.constant for link in links if link.constant is not None]
-    require(all(known.count(t) <= known.MOST_READ for t in constants), "a constant is large")
+    require(all(known.count(t) <= _MOST_READ for t in constants), "a constant is large")
     wide = [t for t in constants if known.count(t) != 1]
     require(len({known.dims(t) for t in wide}) <= 1, "the constants have different shapes")
     require(all(known.count(t) <= _FEW or only_reader(t) for t in wide), "a constant is shared")
