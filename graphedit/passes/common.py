@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 SMALL_BYTES = 1 << 20
 # From this opset on, a number can follow a tensor whose type is unknown, as in a function.
 FIRST_CAST_LIKE = 15
+# Their schemas let an omitted input or output pass, and no runtime does.
+_VARIADIC = frozenset({"Concat", "Max", "Mean", "Min", "Sum"})
 
 
 def require_opset(graph: Graph, op_type: str, version: int) -> None:
@@ -60,7 +62,8 @@ def is_built_in(node: Node) -> bool:
 
 
 def _is_built_in(node: Node) -> bool:
-    return node.function is None and is_sound(node)
+    lacks_one = node.op_type in _VARIADIC and None in (*node.inputs, *node.outputs)
+    return not lacks_one and node.function is None and is_sound(node)
 
 
 def is_quantized(node: Node) -> bool:

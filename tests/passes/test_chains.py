@@ -1,8 +1,12 @@
+import random
+
 import pytest
 
 import graphedit as ge
-from graphedit.passes import merge_chains, pack_attention_heads
+from graphedit.passes import merge_chains, pack_attention_heads, remove_no_ops
+from tests.differential.chains import chain_subject
 from tests.passes.cleanup_cases import case, is_left_alone, left_by
+from tests.passes.test_damaged_blocks import damage
 from tests.support import floats
 
 RANGES = """s = Shape(x) n = Gather(s, #0) r = Range(#0, n, #1) c = Range(#0, #4, #1)
@@ -189,3 +193,24 @@ def test_an_attention_splits_and_joins_its_own_heads(rotates):
 @pytest.mark.parametrize("settings", [{"shows_keys": True}, {"order": (2, 0, 1, 3)}])
 def test_heads_that_are_read_or_ordered_otherwise_stay(settings):
     assert is_left_alone(pack_attention_heads, attention(**settings))
+
+
+@pytest.mark.needs(onnxruntime="1.32")
+def test_a_rotation_is_still_fused_once_its_table_is_reshaped_in_one_step():
+    body = """u = Unsqueeze(angles, #[-1]) e = Expand(u, #[2]) r = Reshape(e, #[1,-1,4])
+        both = Unsqueeze(r, #[1]) c = Cos(both) s = Sin(both)
+        p = Reshape(x, #[0,0,0,2,2]) a, b = Split<axis=-1>(p, #[1,1]) n = Neg(b)
+        j = Concat<axis=-1>(n, a) t = Reshape(j, #[0,0,0,4])
+        l = Mul(x, c) m = Mul(t, s) y = Add(l, m)"""
+    proto = case(body, "float[1,3,L,4] x, float[1,L,2] angles", opset=23)
+    assert "RotaryEmbedding" in left_by([merge_chains, ge.passes.fuse_rotary_embedding], proto)
+
+
+def test_a_damaged_chain_raises_nothing():
+    changed = 0
+    for seed in [*range(300), 1891, 6141, 7457, 7667, 7845, 8110, 8908]:
+        proto = chain_subject(seed).model
+        damage(proto.graph, random.Random(seed))
+        g = ge.load(proto).apply(remove_no_ops, merge_chains, pack_attention_heads)
+        changed += len(g.nodes) < len(proto.graph.node)
+    assert changed > 100

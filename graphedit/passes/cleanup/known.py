@@ -105,7 +105,9 @@ def listed(node: Node, name: str) -> tuple[Any, ...]:
         if values is None or None in values:
             raise DeclinedError(f"{name} is computed")
         return values
-    return tuple(given) if isinstance(given, list | tuple) else (given,)
+    found = tuple(given) if isinstance(given, list | tuple) else (given,)
+    require(not found or not isinstance(found[0], list), f"{name} is no flat list")
+    return found
 
 
 def whole_numbers(node: Node, name: str) -> tuple[int, ...]:

@@ -53,6 +53,17 @@ def _tail(tensor: Tensor, rank: int) -> list[int] | None:
     return tail if tail is not None and math.prod(tail) <= _MOST_LANES else None
 
 
+def _tail_before_padding(source: Tensor, sizes: Sizes, lead: int) -> int:
+    """The rank of its tail, if a Reshape to `sizes` also puts axes of 1 in front. Else 0."""
+    own = tracing.known_sizes(source) or ()
+    for added in range(1, lead + 1) if own[:lead] != sizes[:lead] else ():
+        rank = len(own) - (lead - added)
+        is_padded = (1,) * added + own[: lead - added] == sizes[:lead]
+        if is_padded and math.prod(_tail(source, rank) or [0]) == product_of(sizes[lead:]):
+            return rank
+    return 0
+
+
 def _slices(node: Node, rank: int) -> dict[int, slice] | None:
     starts, ends = (whole_numbers(node.argument(name)) for name in ("starts", "ends"))
     count = len(starts or ())
@@ -140,6 +151,9 @@ class Lanes:
             return None
         sizes = tracing.sizes_of(tensor)
         lead, sources = len(sizes) - tail, operands(node)[: None if node.op_type == "Concat" else 1]
+        if node.op_type in RESHAPES and (own := _tail_before_padding(sources[0], sizes, lead)):
+            found = self._follow(sources[0], own, end)
+            return found.reshape(*sizes[lead:], *found.shape[-2:])
         tails = [len(tracing.known_sizes(source) or ()) - lead for source in sources]
         for source, own in zip(sources, tails, strict=True):
             if _tail(source, own) is None or tracing.sizes_of(source)[:lead] != sizes[:lead]:
