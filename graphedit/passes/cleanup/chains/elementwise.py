@@ -29,6 +29,7 @@ _RANGES |= {
     getattr(TensorProto, name.upper()): (np.iinfo(name).min, np.iinfo(name).max)
     for name in (f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 }
+_LEAST_RUN = 64
 _BOUNDING = ("Clip", "Max", "Min", "Relu")
 _NEVER_NEGATIVE = ("Abs", "Exp", "HardSigmoid", "Relu", "Sigmoid", "Softmax")
 _ROUNDING = ("Ceil", "Floor", "Round", "Sign")
@@ -142,6 +143,18 @@ def _is_restored(narrow: Any, wide: Any, others: list[Any], first_axis: int = 1)
     return True
 
 
+def _has_short_runs(narrow: Any, wide: Any) -> bool:
+    """Whether few elements lie between two repeats. onnxruntime expands those faster."""
+    run = 1
+    for own, size in zip(reversed(narrow), reversed(wide), strict=False):
+        if own != size:
+            break
+        if not isinstance(size, int):
+            return False
+        run *= size
+    return 1 < run < _LEAST_RUN
+
+
 @at(*_BROADCASTING)
 def broadcast_anyway(node: Node) -> None:
     """An operand need not be expanded to sizes that another operand has."""
@@ -154,6 +167,9 @@ def broadcast_anyway(node: Node) -> None:
         others = [known.dims(t) or () for t in inputs if t is not operand]
         first_axis = 3 if node.op_type == "MatMul" else 1
         if narrow is None or wide is None or (first_axis > 1 and len(narrow) < 2):
+            continue
+        is_large = first_axis == 1 and known.count(operand) > _LEAST_RUN**2
+        if is_large and _has_short_runs(narrow, wide):
             continue
         if _is_restored(narrow, wide, others, first_axis):
             fill = None if source else np.asarray(earlier.argument("value", np.float32(0)))
