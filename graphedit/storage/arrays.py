@@ -29,7 +29,8 @@ _PACKED_BITS = {21: 4, 22: 4, 23: 4, 25: 2, 26: 2, 27: 6, 28: 6}
 _PIECE = 1 << 20
 # NumPy's own numbers, in the byte order of raw data. Most constants are small, and of these.
 _COMMON_ELEMS: dict[np.dtype[Any], int] = {
-    np.dtype(f"<{code}"): helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bBiqefd"
+    np.dtype(f"<{code}"): helper.np_dtype_to_tensor_dtype(np.dtype(code))
+    for code in ("?", "i1", "u1", "i4", "i8", "f2", "f4", "f8")
 }
 _COMMON_DTYPES = {elem: dtype for dtype, elem in _COMMON_ELEMS.items() if dtype.isnative}
 

@@ -148,3 +148,9 @@ def test_an_argument_may_be_an_input_that_never_was_an_attribute():
 def test_floats_are_not_taken_for_sizes():
     g = graph("(float[N,4] x) => (float[] y) <float[2] to = {2, 2}> { y = Reshape(x, to) }")
     assert g.tensor("y").proved_shape is None
+
+
+def test_small_constants_have_numpys_usual_scalar_types():
+    g = ge.example()
+    for kind in np.int32, np.int64, np.float32, np.bool_:
+        assert type(g.constant(np.ones(2, kind)).value[0]) is kind
