@@ -24,7 +24,7 @@ FLOORS = {
     "freeze_initializers": (100, 5),
     "fold_shapes": (200, 15),
     "fuse_gelu": (200, 4),
-    "fuse_hard_swish": (150, 12),
+    "fuse_hard_swish": (200, 12),
     "fuse_layer_norm": (300, 5),
     "inline_constant_ifs": (200, 7),
     "inline_functions": (100, 19),
@@ -69,13 +69,13 @@ FAMILY_FLOORS = {
     ("blocks", "fuse_rotary_embedding"): (200, 20),
     ("blocks", "optimize"): (210, 110),
     ("blocks", "there_and_back"): (100, 50),
-    ("chains", "merge_chains"): (440, 250),
+    ("chains", "merge_chains"): (580, 250),
     ("chains", "pack_attention_heads"): (210, 8),
     ("chains", "optimize"): (110, 70),
-    ("chains", "remove_no_ops"): (330, 185),
+    ("chains", "remove_no_ops"): (350, 185),
     ("layers", "fold_batch_norm"): (300, 12),
-    ("layers", "fold_into_weights"): (300, 180),
-    ("layers", "optimize"): (70, 45),
+    ("layers", "fold_into_weights"): (320, 180),
+    ("layers", "optimize"): (85, 45),
     ("constants", "fold_constants"): (40, 35),
     ("constants", "optimize"): (120, 105),
     ("sizes", "fold_shapes"): (150, 120),
@@ -94,12 +94,13 @@ def verdicts(name, count, family=None):
             continue
 
 
+def marks(family, name):
+    has_opset_23 = family == "blocks" or name == "pack_attention_heads"
+    return [pytest.mark.needs(onnxruntime="1.32")] * has_opset_23
+
+
 @pytest.mark.parametrize(
-    ("family", "name"),
-    [
-        pytest.param(*key, marks=[pytest.mark.needs(onnxruntime="1.32")] * (key[0] == "blocks"))
-        for key in ALL_FLOORS
-    ],
+    ("family", "name"), [pytest.param(*key, marks=marks(*key)) for key in ALL_FLOORS]
 )
 def test_an_edit_keeps_results_and_often_succeeds(family, name):
     count, floor = ALL_FLOORS[family, name]

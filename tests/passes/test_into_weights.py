@@ -72,7 +72,7 @@ CASES = [
     (IMAGE, "BatchNormalization", lambda op, x: batch_norm(op, batch_norm(op, x, 4), 4)),
     (IMAGE, "Mul BatchNormalization", lambda op, x: batch_norm(op, x * 0, 4)),
     (IMAGE, "InstanceNormalization", lambda op, x: op.InstanceNormalization(x, ROW, ROW) * PER_CHANNEL),
-    (IMAGE, "AveragePool", lambda op, x: pooled(op, "AveragePool", x)),
+    (IMAGE, "Pad AveragePool", lambda op, x: pooled(op, "AveragePool", x)),
     (IMAGE, "Pad AveragePool", lambda op, x: pooled(op, "AveragePool", x, pads=[1, 0, 0, 0])),
     (("N", 4, "H", 5), "AveragePool", lambda op, x: op.AveragePool(op.Pad(x, [0, 0, 1, 1] * 2), kernel_shape=[3, 3])),
     (("N", 4, "H", 5), "Pad AveragePool", lambda op, x: op.AveragePool(op.Pad(x, [0, 0, 2, 1] * 2), kernel_shape=[3, 3])),

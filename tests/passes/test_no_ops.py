@@ -33,7 +33,9 @@ IDLE = [
     "y = Where(#true, a, x)",
     "s = Shape(x) e = Expand(#true, s) c = Not(e) y = Where(c, #2.0, a)",
     "l = Less(x, #0.0) y = Where(l, a, a)",
-    "y = ReduceSum<noop_with_empty_axes=1>(a)",
+    pytest.param(
+        "y = ReduceSum<noop_with_empty_axes=1>(a)", marks=pytest.mark.needs(onnxruntime="1.32")
+    ),
     "y = MaxPool<kernel_shape=[1]>(a)",
     "y = Clip(a)",
     'y = Resize(a, "", #[1.0,1.0,1.0])',

@@ -45,7 +45,15 @@ CASES = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize(("fn", "defaults", "others", "more"), CASES.values(), ids=CASES)
+@pytest.mark.parametrize(
+    ("fn", "defaults", "others", "more"),
+    [
+        pytest.param(
+            *case, id=name, marks=[pytest.mark.needs(onnxruntime="1.32")] * (name == "no-op axes")
+        )
+        for name, case in CASES.items()
+    ],
+)
 def test_a_default_matches_whether_or_not_it_is_written(fn, defaults, others, more):
     def node(value):
         shape, opset = more.get("shape", IMAGE), more.get("opset", 17)

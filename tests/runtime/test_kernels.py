@@ -167,7 +167,16 @@ def is_compared(node):
     return True
 
 
-@pytest.mark.parametrize("op_type", sorted({*kernels.EXACT, *kernels.ROUNDED} - SEQUENCES))
+# onnxruntime 1.22 refuses to tile a scalar, and some broadcasts of a MatMul.
+@pytest.mark.parametrize(
+    "op_type",
+    [
+        pytest.param(
+            name, marks=[pytest.mark.needs(onnxruntime="1.32")] * (name in ("MatMul", "Tile"))
+        )
+        for name in sorted({*kernels.EXACT, *kernels.ROUNDED} - SEQUENCES)
+    ],
+)
 def test_a_kernel_agrees_on_random_operands(op_type):
     compared = 0
     for seed in range(DRAWS):
@@ -183,6 +192,7 @@ def test_a_kernel_agrees_on_random_operands(op_type):
     assert compared >= DRAWS // 12
 
 
+@pytest.mark.needs(numpy="2")  # onnx draws its cases with that.
 def test_kernels_agree_on_the_node_suite():
     with warnings.catch_warnings(action="ignore"):
         cases = node_cases.collect_testcases(None)

@@ -72,6 +72,8 @@ def two_casts(node: Node) -> None:
     may_wrap = first in _RANGES and last in _RANGES and last != TensorProto.BOOL
     if first == last:
         bypass(node, source)
+    elif last == TensorProto.BOOL and known.link(earlier, source, *CASTS):
+        return  # onnxruntime 1.22 would drop the Cast before, even one that truncates.
     elif not (may_wrap and middle in _FLOATS) or _holds(last, first):
         node.set_input(0, source)
 

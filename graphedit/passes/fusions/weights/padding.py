@@ -58,7 +58,9 @@ def _pool_takes(pool: Node, x: Tensor, filling: float, own: list[int], pads: lis
         return is_least and len(pool.outputs) == 1
     if pool.op_type == "AveragePool":
         counts_all = pool.argument("count_include_pad") or not any(own)
-        return filling == 0 and counts_all and pool.graph.opset >= _FIRST_COUNTING_PADS
+        # onnxruntime 1.22 miscounts pads that differ between the two ends of an axis.
+        is_even = list(pads[: len(kernel)]) == list(pads[len(kernel) :])
+        return filling == 0 and counts_all and is_even and pool.graph.opset >= _FIRST_COUNTING_PADS
     return filling == 0
 
 
