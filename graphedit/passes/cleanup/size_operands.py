@@ -29,23 +29,25 @@ def _before_and_after(node: Node) -> tuple[facts.Sizes, facts.Sizes | None]:
     return before or (), inference.proved(node.output).dims
 
 
-def constant_target(before: facts.Sizes, after: facts.Sizes, *, has_gap: bool) -> list[int] | None:
-    """A Reshape's target from numbers, 0 for a size that stays, and one -1.
+def _entry(size: Size | None, before: facts.Sizes, axis: int) -> int:
+    if isinstance(size, int) and size:
+        return size
+    stays = size is not None and axis < len(before) and before[axis] == size
+    return 0 if stays else -1
 
-    A -1 cannot be worked out beside a size that is 0. So it stands beside free sizes only if the
-    target `has_gap` already.
-    """
-    target = [
-        size
-        if isinstance(size, int) and size
-        else 0
-        if (size,) == before[i : i + 1] != (None,)
-        else -1
-        for i, size in enumerate(after)
-    ]
-    if -1 not in target:
+
+def _constant_target(
+    before: facts.Sizes, after: facts.Sizes, old: facts.Values
+) -> list[int] | None:
+    """A Reshape's target from numbers, 0 for a size that stays, and one -1."""
+    target = [_entry(size, before, axis) for axis, size in enumerate(after)]
+    if target.count(-1) > 1:
+        return None
+    if -1 not in target or 0 not in target:
         return target
-    return target if target.count(-1) == 1 and (0 not in target or has_gap) else None
+    # A -1 cannot be worked out beside a size that is 0. One in the old target needed every other
+    # size to be 1 or more, but said nothing of its own.
+    return target if -1 in old and target[old.index(-1)] else None
 
 
 @at("Reshape")
@@ -56,12 +58,7 @@ def reshape_target(node: Node) -> None:
     if after is None:
         return
     stated = inference.proved(operands(node)[1]).values or ()
-    target = constant_target(before, after, has_gap=False)
-    if target is None and -1 in stated:
-        # The old gap needed every other size to be 1 or more, but said nothing of its own.
-        found, gap = constant_target(before, after, has_gap=True), stated.index(-1)
-        target = found if found and found[gap] else None
-    if target is not None:
+    if (target := _constant_target(before, after, stated)) is not None:
         with editing(node, "fold_shapes"):
             node.set_input(1, np.array(target, np.int64))
             if "allowzero" in node.attrs:
