@@ -35,6 +35,7 @@ from graphedit.reports.stats import Stats
 from graphedit.rewrite.match import Match
 from graphedit.rewrite.rules import Rule, require, rule
 from graphedit.rewrite.terms import constant
+from graphedit.targets.target import Target
 from graphedit.tensor import Tensor
 from graphedit.transforms.pipeline import Pipeline
 
@@ -69,6 +70,7 @@ __all__ = [
     "Selection",
     "Stats",
     "Step",
+    "Target",
     "Tensor",
     "VerificationError",
     "VerificationWarning",

@@ -40,6 +40,7 @@ def members(owner):
     own = [cls for cls in owner.__mro__ if cls.__module__.startswith("graphedit")]
     for name in dict.fromkeys(name for cls in own for name in vars(cls)):
         member = inspect.getattr_static(owner, name)
+        member = member.__func__ if isinstance(member, classmethod) else member
         if isinstance(member, property) and not name.startswith("_"):
             yield name, "", inspect.getdoc(member)
         elif inspect.isfunction(member) and (
