@@ -9,3 +9,6 @@ GENERATED_BYTES = 2**31
 UNDO_STEPS = 1000
 UNDO_BYTES = 2**29
 TARGET_BYTES = 2**18
+# What lowering one node may add to a model.
+LOWERED_NODES = 20_000
+LOWERED_BYTES = 2**26

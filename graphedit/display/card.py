@@ -51,6 +51,12 @@ class Toned:
         return self.text
 
 
+class Sentence(str):
+    """A cell that is wrapped, where another would be cut short."""
+
+    __slots__ = ()
+
+
 class Table:
     """Rows are cut at `most`. A heading that starts with `>` aligns its column to the right."""
 

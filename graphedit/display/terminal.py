@@ -9,7 +9,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from graphedit.display.card import Card, Table, Toned, plain
+from graphedit.display.card import Card, Sentence, Table, Toned, plain
 
 _STYLES = {"good": "green", "bad": "red"}
 _TEXT_WIDTH = 120
@@ -24,7 +24,7 @@ def _table(table: Table, width: int, wrap: bool) -> RichTable:
     for heading, right in zip(table.headings, table.right, strict=True):
         grid.add_column(Text(plain(heading)), justify="right" if right else "left", overflow="fold")
     rows = [[_cell(value) for value in row] for row in table.rows]
-    if not wrap:
+    if not wrap and not any(isinstance(value, Sentence) for row in table.rows for value in row):
         _shorten(rows, table.headings, width)
     for row in rows:
         grid.add_row(*row)

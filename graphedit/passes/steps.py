@@ -148,6 +148,17 @@ class _Sweep:
         return None
 
 
+class AtOneNode:
+    """A function that tries the steps at a node, and nowhere else."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._steps = steps
+
+    def __call__(self, node: Node) -> None:
+        sweeper = _Sweep(node.graph, self._steps, (), False)
+        sweeper._visit(node, sweeper.everywhere)
+
+
 def never_settles(names: Iterable[str]) -> EditError:
     listed = ", ".join(dict.fromkeys(names))
     return EditError(f"These passes keep undoing each other: {listed}. Leave one of them out.")

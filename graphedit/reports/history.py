@@ -12,7 +12,7 @@ from graphedit.core.ir.journal import Entry, Record, Recurring
 from graphedit.core.ir.state import NodeState, TensorState
 from graphedit.core.mutate import primitives
 from graphedit.display import words
-from graphedit.display.card import MOST_ROWS, Card, Shown, Table, count
+from graphedit.display.card import MOST_ROWS, Card, Sentence, Shown, Table, count
 
 
 @dataclass(frozen=True, repr=False)
@@ -20,7 +20,8 @@ class Step(Shown):
     """One undo step: the nodes `added` and `removed`, by operator.
 
     `changed` counts the other nodes and tensors that it touched. A step made by `apply` or
-    `optimize` has one of its `parts` for each pass.
+    `optimize` has one of its `parts` for each pass. `notes` are sentences on what it chose, such
+    as the range on which a lowering holds.
     """
 
     label: str
@@ -28,6 +29,7 @@ class Step(Shown):
     removed: Counter[str]
     changed: int
     parts: tuple[Step, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def _rows(self, number: object, indent: str = "") -> list[tuple[object, ...]]:
         is_list = len(self.parts) > 1 and ", " in self.label
@@ -42,18 +44,27 @@ class Step(Shown):
         return [own, *(row for part in parts for row in part._rows("", "↳ "))]
 
     def _card(self) -> Card:
-        return Card("Step", tables=[Table(_HEADINGS, self._rows(""))])
+        return Card("Step", tables=[Table(_HEADINGS, self._rows("")), *_notes([("", self)])])
 
     def to_dict(self) -> dict[str, Any]:
         """The step as plain data."""
         counts = {"added": dict(self.added), "removed": dict(self.removed), "changed": self.changed}
-        return {"label": self.label, **counts, "parts": [part.to_dict() for part in self.parts]}
+        parts = [part.to_dict() for part in self.parts]
+        notes = {"notes": list(self.notes)} if self.notes else {}
+        return {"label": self.label, **counts, "parts": parts, **notes}
 
 
 _HEADINGS = [">#", "step", "added", "removed", ">changed"]
 
 
-def _step(label: str, records: list[Record], parts: Iterable[Step] = ()) -> Step:
+def _notes(steps: Iterable[tuple[object, Step]]) -> list[Table]:
+    rows = [(number, Sentence(text)) for number, step in steps for text in step.notes]
+    return [Table([">#", "note"], rows, most=3 * MOST_ROWS)] if rows else []
+
+
+def _step(
+    label: str, records: list[Record], parts: Iterable[Step] = (), notes: Iterable[str] = ()
+) -> Step:
     records = [part for record in records for part in primitives.spelt_out(record)]
     balance: dict[NodeState, int] = {}
     for setter, subject, _, new in records:
@@ -65,7 +76,7 @@ def _step(label: str, records: list[Record], parts: Iterable[Step] = ()) -> Step
         Counter(n._op_type for n, b in balance.items() if b == sign) for sign in (1, -1)
     )
     changed = len(balance.keys() - passing) + len(_changed_tensors(records))
-    return Step(label, added, removed, changed, tuple(parts))
+    return Step(label, added, removed, changed, tuple(parts), tuple(dict.fromkeys(notes)))
 
 
 def _changed_tensors(records: list[Record]) -> set[TensorState]:
@@ -115,7 +126,7 @@ class History(Shown, Sequence[Step]):
         for number, (name, start, end) in enumerate(entry.parts):
             key = name if isinstance(name, Recurring) else number
             parts.setdefault(key, (str(name), []))[1].extend(entry.records[start:end])
-        return _step(entry.label, entry.records, starmap(_step, parts.values()))
+        return _step(entry.label, entry.records, starmap(_step, parts.values()), entry.notes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has the steps alone, since their records lead to the whole graph."""
@@ -123,9 +134,11 @@ class History(Shown, Sequence[Step]):
 
     def _card(self) -> Card:
         first = max(len(self) - MOST_ROWS, 0)
-        rows = [row for index in range(first, len(self)) for row in self[index]._rows(index + 1)]
+        steps = [(index + 1, self[index]) for index in range(first, len(self))]
+        rows = [row for number, step in steps for row in step._rows(number)]
         summary = count(len(self), "step") + f", the last {MOST_ROWS} shown" * bool(first)
-        return Card("History", summary, tables=[Table(_HEADINGS, rows, most=3 * MOST_ROWS)])
+        tables = [Table(_HEADINGS, rows, most=3 * MOST_ROWS), *_notes(steps)]
+        return Card("History", summary, tables=tables)
 
     def to_dict(self) -> dict[str, Any]:
         """The steps as plain data."""

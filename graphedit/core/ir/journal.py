@@ -35,6 +35,8 @@ class Entry:
     parts: list[tuple[str, int, int]]
     # Of the weights that this step and all before it have set.
     held_bytes: int
+    # What the edits had to say, such as why they left a node alone.
+    notes: list[str]
 
 
 class Journal:
@@ -42,6 +44,8 @@ class Journal:
         # Of the step that is open.
         self.records: list[Record] = []
         self.parts: list[tuple[str, int, int]] = []
+        # Each with the number of records before it.
+        self.notes: list[tuple[str, int]] = []
         self.held_bytes = 0
         # The first `count` steps are done, and the rest undone.
         self.steps: list[Entry] = []
@@ -85,14 +89,17 @@ class Journal:
             self.replay()
         while self.parts and self.parts[-1][2] > mark:
             self.parts.pop()
+        while self.notes and self.notes[-1][1] > mark:
+            self.notes.pop()
 
     def commit(self, label: str, even_if_empty: bool) -> None:
         steps, at, records, parts = self.steps, self.count, self.records, self.parts
         held = self.held_bytes + (steps[at - 1].held_bytes if at else self._forgotten_bytes)
-        self.parts, self.held_bytes = [], 0
+        notes = [text for text, _ in self.notes] if self.notes else []
+        self.parts, self.notes, self.held_bytes = [], [], 0
         if not records and not even_if_empty:
             return
-        entry, end = Entry(label, records, parts, held), self._committed + len(records)
+        entry, end = Entry(label, records, parts, held, notes), self._committed + len(records)
         self._version += len(records)
         steps[at:], self.count, self._committed, self.records = (entry,), at + 1, end, []
         while len(steps) > limits.UNDO_STEPS or (

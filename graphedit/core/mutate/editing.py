@@ -98,7 +98,8 @@ class GuardedEdit(Guarded, AtomicEdit):
             doc.journal.roll_back(self.mark)
             guard, doc.site, doc.focus = self.around
             if self.outer is None:
-                doc.journal.parts, doc.journal.held_bytes, doc.orphans = [], 0, []
+                journal = doc.journal
+                journal.parts, journal.notes, journal.held_bytes, doc.orphans = [], [], 0, []
             doc.step, doc.guard, doc.editing = self.outer, guard, self.editing
 
 
@@ -166,6 +167,12 @@ def note_part(scope: Graph, label: str, start: int) -> None:
         journal.parts.pop()
     if len(journal.records) > start:
         journal.parts.append((Recurring(label), start, len(journal.records)))
+
+
+def note(scope: Graph, text: str) -> None:
+    """Have the history show a sentence under the step that is open."""
+    journal = scope._doc.journal
+    journal.notes.append((text, len(journal.records)))
 
 
 def unless_unused(constant: Tensor) -> Tensor:

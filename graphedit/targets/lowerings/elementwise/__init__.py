@@ -1,0 +1,1 @@
+"""Lowerings of the operators that work on each element alone."""

@@ -1,0 +1,166 @@
+"""Lowering a node until nothing objects to what stands in its place, or leaving it as it was."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+from graphedit.core.ir import order, reading
+from graphedit.core.mutate import build
+from graphedit.core.mutate.editing import group, note
+from graphedit.display.card import count
+from graphedit.errors import EditError
+from graphedit.passes.cleanup.no_ops import NO_OPS
+from graphedit.passes.cleanup.shapes import SIZE_OPERANDS
+from graphedit.passes.common import is_built_in
+from graphedit.passes.steps import AtOneNode
+from graphedit.rewrite.retyping import Retypings
+from graphedit.rewrite.rules import DeclinedError, Rule
+from graphedit.targets import applying
+from graphedit.targets.lowerings.operands import afford
+from graphedit.targets.lowerings.registry import Lowering, operator_name
+from graphedit.targets.routes import Routes
+
+if TYPE_CHECKING:
+    from graphedit import Graph, Node
+
+# Before it, arithmetic broadcast by other rules.
+FIRST_OPSET = 7
+# Dead ends that one node of the model may lead into.
+_MOST_FAILURES = 300
+_MOST_DEPTH = 40
+
+
+class _Way(NamedTuple):
+    """`source` is the lowering or the user's rule. `run` may do nothing."""
+
+    source: Lowering | Rule | None
+    run: Callable[[Node], object]
+
+
+class _DeadEndError(DeclinedError):
+    """A lowering was carried out, and something that it made cannot stay."""
+
+
+class Search:
+    """Tries the routes depth first, and takes back each that ends at a node which cannot stay.
+
+    `objection` gives the reason why a node cannot stay, or None. Use it inside a step.
+    """
+
+    def __init__(
+        self, objection: Callable[[Node], str | None], routes: Routes, rules: Sequence[Rule] = ()
+    ) -> None:
+        self.objection, self.routes, self.rules = objection, routes, rules
+        self._retypings = Retypings()
+        self._used: list[tuple[str, Lowering | Rule]] = []
+        self._failures = 0
+
+    def mend(self, node: Node, first: Callable[[Node], object] | None = None) -> str | None:
+        """None if it can stay or has been replaced, and else why not. `first` is the only way."""
+        self._failures = 0
+        if first is not None:
+            return self._attempt(_Way(None, first), node, ())
+        return self._mend(node, ())
+
+    def mend_all(self, graph: Graph) -> dict[Node, str]:
+        """Gives the nodes that cannot stay and cannot be replaced, each with the reason."""
+        stuck: dict[Node, str] = {}
+        for node in order.walk(graph):
+            if (reason := self.mend(node)) is not None:
+                stuck[node] = reason
+        return {node: reason for node, reason in stuck.items() if not reading.is_removed(node)}
+
+    def _mend(self, node: Node, path: tuple[object, ...]) -> str | None:
+        if reading.is_removed(node) or self.objection(node) is None:
+            return None
+        if not self.rules and (problem := _unfit_for_lowering(node)):
+            return problem
+        reasons: list[str] = []
+        for way in self._ways(node, path):
+            if self._failures > _MOST_FAILURES or len(path) > _MOST_DEPTH:
+                break
+            if (reason := self._attempt(way, node, path)) is None:
+                return None
+            reasons += filter(None, [reason])
+        return reasons[0] if reasons else _unfit_for_lowering(node) or self._no_route(node)
+
+    def _ways(self, node: Node, path: tuple[object, ...]) -> Iterator[_Way]:
+        for rule in self.rules:
+            if rule not in path:
+                yield _Way(rule, partial(rule._rewrite_at, retypings=self._retypings))
+        if _unfit_for_lowering(node):
+            return
+        yield _Way(None, applying.fold)
+        if path[-1:] != (None,):
+            yield _Way(None, AtOneNode([NO_OPS, SIZE_OPERANDS]))
+        for lowering in self.routes.of(operator_name(node)):
+            if lowering.nests or lowering not in path:
+                yield _Way(lowering, partial(applying.apply, lowering))
+
+    def _attempt(self, way: _Way, node: Node, path: tuple[object, ...]) -> str | None:
+        """Gives "" if the way does not apply there."""
+        scope, operator, used = node.graph, operator_name(node), len(self._used)
+        start = applying.mark(scope)
+        try:
+            with group(scope, "lower"):
+                way.run(node)
+                if applying.mark(scope) == start:
+                    return ""
+                self._used += [(operator, way.source)] if way.source else []
+                made = applying.added_since(scope, start)
+                for each in made if reading.is_removed(node) else [*made, node]:
+                    if (reason := self._mend(each, (*path, way.source))) is not None:
+                        raise _DeadEndError(_through(each, reason))
+                if not path:
+                    afford(nodes=len(applying.added_since(scope, start)))
+        except EditError as error:
+            del self._used[used:]
+            self._failures += isinstance(error, _DeadEndError)
+            return str(error).rstrip(".") if way.source or not path else ""
+        return None
+
+    def _no_route(self, node: Node) -> str:
+        operator = operator_name(node)
+        if lacking := self.routes.lacking(operator):
+            return f"lowering {operator} takes {' and '.join(lacking)}"
+        return f"no lowering of {operator} leads anywhere else"
+
+    def note_lowerings(self, graph: Graph) -> None:
+        """Have the history say what was used, and where that holds."""
+        self._retypings.warn()
+        for (operator, source), times in Counter(self._used).items():
+            text = f"{count(times, f'{operator} node')} by {source.name}."
+            if isinstance(source, Lowering):
+                text += f" It holds where {source.holds}." * bool(source.holds)
+                text += f" It is approximate: off by {source.error}." * bool(source.error)
+            note(graph, text)
+
+    @property
+    def is_approximate(self) -> bool:
+        return any(isinstance(source, Lowering) and source.error for _, source in self._used)
+
+
+def _through(made: Node, reason: str) -> str:
+    """The innermost cause says most."""
+    return (
+        reason
+        if reason.startswith("its lowering")
+        else (f"its lowering makes {operator_name(made)}, and then {reason}")
+    )
+
+
+def _unfit_for_lowering(node: Node) -> str | None:
+    if node.function is not None:
+        return "it calls a local function"
+    if any(setting.ref_attr_name for setting in reading.node_proto(node).attribute):
+        return "each call of its function decides a setting"
+    if problem := build.violation(node):
+        return f"it is invalid: {problem.rstrip('.')}"
+    if not node.domain and not is_built_in(node):
+        return "it lacks an input or an output"
+    if 0 < node.graph.opset < FIRST_OPSET or reading.may_have_cycle(node.graph):
+        return f"lowerings need opset {FIRST_OPSET} or later, and a graph without a cycle"
+    return None
