@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphedit.errors import EditError, UnknownNameError, suggestion
-from graphedit.targets import names, settings
+from graphedit.targets import measures, names, settings
 
 if TYPE_CHECKING:
     from graphedit.node import Node
@@ -136,7 +136,7 @@ def _bound(operator: str, name: str, given: Any) -> Bound:
         return Check(given)
     kind, what = settings.kind_of(operator, name), f"The limit on {operator}'s {name}"
     if isinstance(given, str) and given == "constant":
-        if settings.is_derived(operator, name):
+        if measures.lookup(operator, name):
             raise EditError(f"{what} takes a list of the allowed values, not 'constant'.")
         if kind == "text":
             raise EditError(f"{what} says nothing, since it always is. Write ['constant'].")

@@ -40,19 +40,19 @@ def value(node: Node, name: str) -> Any:
     return None
 
 
-def _shape(tensor: Tensor | None) -> tuple[Any, ...]:
-    shape = None if tensor is None else tensor.proved_shape
-    if shape is None:
+def shape(tensor: Tensor | None) -> tuple[Any, ...]:
+    found = None if tensor is None else tensor.proved_shape
+    if found is None:
         raise NotProvedError("is not known")
-    return shape
+    return found
 
 
 def rank(node: Node) -> int:
-    return len(_shape(next(iter(node.inputs), None)))
+    return len(shape(next(iter(node.inputs), None)))
 
 
 def sizes(tensor: Tensor | None, axes: slice = slice(None)) -> list[int]:
-    found = _shape(tensor)[axes]
+    found = shape(tensor)[axes]
     if not all(isinstance(size, int) for size in found):
         raise NotProvedError("follows from sizes that are not fixed")
     return list(found)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphedit.errors import EditError
-from graphedit.targets import bounds, names, settings
+from graphedit.targets import bounds, measures, names, settings
 from graphedit.targets.implied import NotProvedError
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def _breach(node: Node, operator: str, name: str, bound: bounds.Bound) -> Cause 
 def _fault(
     node: Node, operator: str, name: str, bound: bounds.OneOf | bounds.Between
 ) -> str | None:
-    if bound == bounds.OneOf(()) and not settings.is_derived(operator, name):
+    if bound == bounds.OneOf(()) and not measures.lookup(operator, name):
         return None if settings.is_absent(node, name) else "is given"
     value = settings.value(node, operator, name)
     # An axis that is listed just as the node spells it passes at any rank.

@@ -89,6 +89,17 @@ def standard_operators() -> list[str]:
     return sorted({*defined, *_RECENT})
 
 
+def definitions(operator: str) -> list[schemas.Schema]:
+    """Each version of an operator, the oldest first. None are known of a user's own."""
+    domain, op_type = split(operator)
+    if domain:
+        found = [schemas.latest(op_type, domain)]
+    else:
+        found = [schemas.definition(op_type, version) for version in schemas.versions(op_type)]
+        found = found or [schemas.runtime_only(op_type, "")]
+    return [schema for schema in found if schema is not None]
+
+
 def dtype(given: Any) -> np.dtype[Any]:
     if isinstance(given, str):
         # In ONNX "float" has 32 bits, and in NumPy 64.

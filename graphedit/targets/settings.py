@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal
 
 from onnx import AttributeProto
 
@@ -13,7 +12,7 @@ from graphedit.core.ir import attributes, constants, reading
 from graphedit.errors import UnknownNameError, suggestion
 from graphedit.ops import runtime_schemas, schemas
 from graphedit.storage import arrays
-from graphedit.targets import implied, names
+from graphedit.targets import implied, measures, names
 from graphedit.targets.implied import NotProvedError
 
 if TYPE_CHECKING:
@@ -38,53 +37,11 @@ _WORDS = {
 }
 
 
-class Derived(NamedTuple):
-    """Something that a limit can bound though it is neither an attribute nor an input."""
-
-    read: Callable[[Node], Any]
-    kind: Kind = "number"
-    operators: tuple[str, ...] = ()
-
-
-def _dtype_of(tensor: Tensor | None) -> str:
-    if tensor is None or tensor.dtype is None:
-        raise NotProvedError("is not known")
-    return names.dtype_name(tensor.dtype)
-
-
-_DERIVED = {
-    "rank": Derived(implied.rank),
-    "inputs": Derived(lambda node: sum(tensor is not None for tensor in node.inputs)),
-    "outputs": Derived(lambda node: sum(tensor is not None for tensor in node.outputs)),
-    "input_dtype": Derived(lambda node: _dtype_of(next(iter(node.inputs), None)), "dtype"),
-    "result_dtype": Derived(lambda node: _dtype_of(node.outputs[0]), "dtype"),
-}
-
-
-def _derived_of(operator: str) -> dict[str, Derived]:
-    return {n: d for n, d in _DERIVED.items() if not d.operators or operator in d.operators}
-
-
-def is_derived(operator: str, name: str) -> bool:
-    found = _DERIVED.get(name)
-    return found is not None and (not found.operators or operator in found.operators)
-
-
-def _definitions(operator: str) -> list[schemas.Schema]:
-    domain, op_type = names.split(operator)
-    if domain:
-        found = [schemas.latest(op_type, domain)]
-    else:
-        found = [schemas.definition(op_type, version) for version in schemas.versions(op_type)]
-        found = found or [schemas.runtime_only(op_type, "")]
-    return [schema for schema in found if schema is not None]
-
-
 def kind_of(operator: str, name: str) -> Kind:
     """Refuses a setting that no version of the operator has."""
-    if is_derived(operator, name):
-        return _DERIVED[name].kind
-    definitions = _definitions(operator)
+    if measure := measures.lookup(operator, name):
+        return "dtype" if name.endswith("_dtype") else "text" if measure.words else "number"
+    definitions = names.definitions(operator)
     for schema in reversed(definitions):
         if name in schema.attributes:
             is_text = schema.attributes[name] in _TEXT
@@ -94,13 +51,14 @@ def kind_of(operator: str, name: str) -> Kind:
         return "number"
     if not definitions or names.split(operator)[1] in runtime_schemas.TAKE_ANY_ATTRIBUTE:
         return "any"
-    hint = suggestion(name, [*known, *_derived_of(operator)])
+    hint = suggestion(name, [*known, *measures.of(operator)])
     raise UnknownNameError(f"{operator} has no setting {name[:80]!r} to limit.{hint}")
 
 
 def checked_word(operator: str, name: str, word: str) -> str:
     word = _RENAMED_WORDS.get((operator, word), word)
-    known = _WORDS.get((operator, name), "").split()
+    measure = measures.lookup(operator, name)
+    known = (measure.words if measure else _WORDS.get((operator, name), "")).split()
     if known and word not in known:
         raise UnknownNameError(
             f"{operator}'s {name} is never {word[:80]!r}.{suggestion(word, known)}"
@@ -147,8 +105,8 @@ def is_absent(node: Node, name: str) -> bool:
 
 def value(node: Node, operator: str, name: str) -> Any:
     """`None` for an absent setting that has no default. Raises `NotProvedError`."""
-    if is_derived(operator, name):
-        return _DERIVED[name].read(node)
+    if measure := measures.lookup(operator, name):
+        return measure.read(node)
     attribute, tensor = _holder(node, name)
     _require_constant(attribute, tensor)
     found = attributes.decode(attribute) if attribute else tensor.value if tensor else None
