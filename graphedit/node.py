@@ -10,7 +10,7 @@ from onnx import NodeProto
 
 from graphedit.core.check import dump
 from graphedit.core.ir import attributes, constants, paths, scopes
-from graphedit.core.ir.scopes import live_node
+from graphedit.core.ir.scopes import live_node, refuse_removed
 from graphedit.core.ir.state import NodeState
 from graphedit.core.mutate import build
 from graphedit.display import drawing, views
@@ -49,7 +49,7 @@ class Node(NodeState, Chainable, Shown):
     @property
     def op_type(self) -> str:
         """Its operator, such as `"Conv"`."""
-        return live_node(self)._op_type
+        return self._op_type if self._key >= 0 else refuse_removed(self)
 
     @property
     def domain(self) -> str:
@@ -59,7 +59,7 @@ class Node(NodeState, Chainable, Shown):
     @property
     def graph(self) -> Graph:
         """The scope that it is in."""
-        return live_node(self)._graph
+        return self._graph if self._key >= 0 else refuse_removed(self)
 
     @property
     def attrs(self) -> Mapping[str, Any]:
@@ -90,12 +90,12 @@ class Node(NodeState, Chainable, Shown):
     @property
     def inputs(self) -> Handles[Any]:
         """Its input tensors, with `None` for an omitted one."""
-        return Handles(live_node(self)._inputs)
+        return Handles(self._inputs) if self._key >= 0 else refuse_removed(self)
 
     @property
     def outputs(self) -> Handles[Any]:
         """Its output tensors, with `None` for an omitted one."""
-        return Handles(live_node(self)._outputs)
+        return Handles(self._outputs) if self._key >= 0 else refuse_removed(self)
 
     @property
     def output(self) -> Tensor:
@@ -138,7 +138,7 @@ class Node(NodeState, Chainable, Shown):
     @property
     def subgraphs(self) -> Mapping[str, Graph]:
         """Its bodies by attribute name. Those of a list go by `"name[0]"` and so on."""
-        return MappingProxyType(scopes.named_bodies(live_node(self)))
+        return MappingProxyType(scopes.named_bodies(self) if live_node(self)._bodies else {})
 
     @property
     def function(self) -> Graph | None:

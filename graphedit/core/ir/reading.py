@@ -36,14 +36,14 @@ def document(scope: Graph) -> Document:
 
 def until_next_edit(question: Callable[[S], T]) -> Callable[[S], T]:
     """Has a function of a node or a scope asked once for each state of the model."""
+    name = question.__qualname__
 
     @wraps(question)
     def remembering(node: S) -> T:
         doc = node._graph._doc if isinstance(node, NodeState) else node._doc
-        state = doc.journal.version, registry.revision
-        cached = doc.main._cache.get(question.__qualname__)
+        state, cached = (doc.journal.version, registry.revision), doc.main._cache.get(name)
         if cached is None or cached[0] != state:
-            cached = doc.main._cache[question.__qualname__] = state, {}
+            cached = doc.main._cache[name] = state, {}
         answers: dict[S, T] = cached[1]
         if node not in answers:
             answers[node] = question(node)

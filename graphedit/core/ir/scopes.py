@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 from onnx import FunctionProto, GraphProto, ModelProto
 
@@ -133,6 +133,8 @@ def in_order(nodes: Iterable[Node]) -> list[Node]:
 def readers(tensor: Tensor) -> list[Node]:
     """The nodes that name the tensor, in order, less those of bodies not attached yet."""
     scope = tensor._graph
+    if len(tensor._uses) == 1 and not scope._doc.has_bodies:
+        return list(tensor._uses)
     return in_order([node for node in tensor._uses if node._graph is scope or lift(node, scope)])
 
 
@@ -256,12 +258,14 @@ def scope_label(scope: Graph) -> str:
 
 
 def live_node(node: Node) -> Node:
-    if node._key < 0:
-        raise EditError(
-            f"{node._op_type} node {node._name!r} was removed. Use the node that the edit "
-            "returned, or undo() the edit."
-        )
-    return node
+    return node if node._key >= 0 else refuse_removed(node)
+
+
+def refuse_removed(node: Node) -> NoReturn:
+    raise EditError(
+        f"{node._op_type} node {node._name!r} was removed. Use the node that the edit "
+        "returned, or undo() the edit."
+    )
 
 
 def live_tensor(tensor: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from graphedit.core.infer import inference
 from graphedit.core.ir import reading
 from graphedit.core.mutate import build
 from graphedit.ops.axes import Labels, labels, positions
+from graphedit.passes.common import is_built_in
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
@@ -36,9 +37,7 @@ class Change(NamedTuple):
 
     @property
     def inverse(self) -> Change:
-        if self.is_transpose:
-            return Change("Transpose", tuple(positions(labels(len(self.axes)), self.axes)))
-        return Change("Squeeze" if self.op_type == "Unsqueeze" else "Unsqueeze", self.axes)
+        return _inverse(self)
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -65,6 +64,13 @@ class Change(NamedTuple):
 
 
 NO_CHANGE = Change("Identity", ())
+
+
+@lru_cache(maxsize=1024)
+def _inverse(change: Change) -> Change:
+    if change.is_transpose:
+        return Change("Transpose", tuple(positions(labels(len(change.axes)), change.axes)))
+    return Change("Squeeze" if change.op_type == "Unsqueeze" else "Unsqueeze", change.axes)
 
 
 @lru_cache(maxsize=1024)
@@ -105,9 +111,7 @@ def change_of(node: Node | None) -> Change | None:
 
 @reading.until_next_edit
 def _stated_change(node: Node) -> Change | None:
-    if node.domain or build.violation(node):
-        return None
-    if node.function or node.outputs[0] is None or reading.is_annotated(node.output):
+    if not is_built_in(node) or node.outputs[0] is None or reading.is_annotated(node.output):
         return None
     if reading.may_have_cycle(node.graph):
         return None

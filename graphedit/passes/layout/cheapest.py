@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from typing import TypeVar
 
 T = TypeVar("T", bound=Hashable)
@@ -25,11 +25,15 @@ class Bill:
         # A flow network from MOVES to STAYS, with what each edge can still carry.
         self._room: defaultdict[Hashable, dict[Hashable, float]] = defaultdict(dict)
 
-    def charge(self, cost: float, movers: Iterable[Hashable], stayers: Iterable[Hashable]) -> None:
+    def charge(
+        self, cost: float, movers: Collection[Hashable], stayers: Collection[Hashable]
+    ) -> None:
         """Charge once if any of `movers` moves and any of `stayers` stays.
 
         The cost is a whole number, or infinite for what is forbidden. Moving nothing must not be.
         """
+        if not (cost and movers and stayers):
+            return
         entry, exit_ = object(), object()
         self._room[entry][exit_] = cost
         self._room[exit_] = dict.fromkeys(stayers, math.inf)

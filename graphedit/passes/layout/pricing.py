@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TYPE_CHECKING
 
 from onnx import TensorProto
@@ -42,13 +44,14 @@ def worth_moving(region: Region) -> list[Node]:
                 readers[tensor].movers.append(node)
             else:
                 readers[tensor].keepers.add(node)
-    bill = Bill()
+    bill, allowed = Bill(), _laid_out_elems(region.scope.opset)
     for tensor in region.changes:
-        _charge(bill, region, tensor, readers[tensor])
+        price = 1 if inference.fact(tensor).elem in allowed else math.inf
+        _charge(bill, region, tensor, readers[tensor], price)
     return bill.cheapest(region.crossings)
 
 
-def _charge(bill: Bill, region: Region, tensor: Tensor, inside: _Readers) -> None:
+def _charge(bill: Bill, region: Region, tensor: Tensor, inside: _Readers, price: float) -> None:
     """For the layout nodes that make this tensor, read it, or would give its other layout."""
     change, producer = region.changes[tensor], tensor.producer
     # What is left to do for each layout node that could as well read the other layout.
@@ -63,7 +66,6 @@ def _charge(bill: Bill, region: Region, tensor: Tensor, inside: _Readers) -> Non
             stayers[reader] = reader if is_free else STAYS
     if tensor.is_output or reading.is_annotated(tensor):
         stayers[None] = STAYS
-    price = 1 if _can_be_laid_out(region, tensor) else math.inf
 
     crossing = region.crossings.get(producer) if producer else None
     earlier = None if crossing else change_of(producer)
@@ -80,9 +82,9 @@ def _charge(bill: Bill, region: Region, tensor: Tensor, inside: _Readers) -> Non
     bill.charge(0 if cancelling else price, inside.movers, [maker])
     bill.charge(price, [maker], stayers.values())
 
-    fused = {reader for reader in stayers if reader and _is_one_unit(producer, reader)}
-    bill.charge(math.inf, [node for node in inside.movers if node in fused], [maker])
-    bill.charge(math.inf, [maker], [side for node, side in stayers.items() if node in fused])
+    if producer is not None and (fused := _one_unit_with(producer, stayers)):
+        bill.charge(math.inf, [node for node in inside.movers if node in fused], [maker])
+        bill.charge(math.inf, [maker], [side for node, side in stayers.items() if node in fused])
 
 
 def _from_other_layout(region: Region, reader: Node, change: Change) -> Change | None:
@@ -93,15 +95,16 @@ def _from_other_layout(region: Region, reader: Node, change: Change) -> Change |
     return change.inverse.then(own)
 
 
-def _can_be_laid_out(region: Region, tensor: Tensor) -> bool:
-    """Runtimes have no layout nodes for the narrow types that came after bfloat16."""
-    elem, schema = inference.fact(tensor).elem, schemas.lookup("Transpose", region.scope.opset)
+@cache
+def _laid_out_elems(opset: int) -> frozenset[int]:
+    """With 0, for unknown. Runtimes have no layout nodes for the narrow types after bfloat16."""
+    schema = schemas.lookup("Transpose", opset)
     allowed = schema.allowed_elems("T") if schema else []
-    return not elem or (elem in allowed and elem <= TensorProto.BFLOAT16)
+    return frozenset(elem for elem in (0, *allowed) if elem <= TensorProto.BFLOAT16)
 
 
-def _is_one_unit(producer: Node | None, reader: Node) -> bool:
+def _one_unit_with(producer: Node, readers: Iterable[Node | None]) -> list[Node]:
     """Runtimes fuse DequantizeLinear, an operator and QuantizeLinear only with nothing between."""
-    if producer is None or reader.op_type in LAYOUT_OPS:
-        return False
-    return reader.op_type == "QuantizeLinear" or constants.entry_of(producer).has(Trait.DEQUANTIZES)
+    if constants.entry_of(producer).has(Trait.DEQUANTIZES):
+        return [node for node in readers if node and node.op_type not in LAYOUT_OPS]
+    return [node for node in readers if node and node.op_type == "QuantizeLinear"]

@@ -40,31 +40,26 @@ class Search:
         pending = [] if self._visits[start, change] else [start]
         for tensor in pending:
             change = region.changes[tensor]
-            self._visits[tensor, change] += 1
-            if self._visits[tensor, change] > _MOST_VISITS:
+            visits = self._visits[tensor, change] = self._visits.get((tensor, change), 0) + 1
+            if visits > _MOST_VISITS:
                 continue
-            for node in _neighbours(tensor, change):
-                is_free = node not in region.crossings and node not in self.settled
-                if is_free and node.graph is scope and (crossing := _best(node, tensor, change)):
+            for node in (tensor.producer, *scopes.readers(tensor)):
+                if node is None or node in region.crossings or node in self.settled:
+                    continue
+                if node.graph is scope and (crossing := _best(node, tensor, change)):
                     pending += _admit(region, node, crossing)
         return region
 
 
-def _neighbours(tensor: Tensor, change: Change) -> list[Node]:
-    """The nodes that make and read it, less the layout nodes that would take the change up."""
-    found = []
-    if (producer := tensor.producer) is not None:
-        earlier = change_of(producer)
-        found += [producer] * (earlier is None or earlier.then(change) is None)
-    for reader in scopes.readers(tensor):
-        later = change_of(reader)
-        found += [reader] * (later is None or change.inverse.then(later) is None)
-    return found
-
-
 def _best(node: Node, tensor: Tensor, change: Change) -> Crossing | None:
-    """Several layouts of a reduction's input give one of its result. Best is one at hand."""
-    source = node.inputs[0] if node is tensor.producer and node.inputs else None
+    """How the tensor's maker or reader takes the change on. None if a layout node takes it up."""
+    own = change_of(node)
+    if node is not tensor.producer:
+        return None if own and change.inverse.then(own) else cross(node, tensor, change)
+    if own and own.then(change):
+        return None
+    # Several layouts of a reduction's input give one of its result. Best is one at hand.
+    source = next(iter(node.inputs), None)
     if source is not None and (earlier := change_of(source.producer)) is not None:
         undoing = cross(node, source, earlier.inverse)
         if undoing is not None and undoing.outputs.get(tensor) == change:
@@ -74,14 +69,15 @@ def _best(node: Node, tensor: Tensor, change: Change) -> Crossing | None:
 
 def _admit(region: Region, node: Node, crossing: Crossing) -> list[Tensor]:
     """Unless the node needs a third layout of a tensor, or spoils a saving. Gives new tensors."""
-    inputs = node.inputs
+    inputs = tuple(node.inputs)
     wanted = [(inputs[index], change) for index, change in crossing.inputs.items()]
     added: dict[Tensor, Change] = {}
     for tensor, change in (*wanted, *crossing.outputs.items()):
         if (region.changes.get(tensor) or added.setdefault(tensor, change)) != change:
             return []
-    if any(_spoils_a_saving(region, tensor) for tensor in added):
-        return []
+    for tensor in added:
+        if _spoils_a_saving(region, tensor):
+            return []
     region.crossings[node] = crossing
     region.changes.update(added)
     return list(added)
@@ -93,7 +89,7 @@ def _spoils_a_saving(region: Region, tensor: Tensor) -> bool:
     earlier = change_of(producer)
     if producer and earlier and region.changes.get(producer.inputs[0]) == earlier:
         return True
-    return any(
-        (later := change_of(reader)) and region.changes.get(reader.output) == later.inverse
-        for reader in reading.uses(tensor)
-    )
+    for reader in reading.uses(tensor):
+        if (later := change_of(reader)) and region.changes.get(reader.output) == later.inverse:
+            return True
+    return False
