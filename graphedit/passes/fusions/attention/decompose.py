@@ -30,7 +30,9 @@ def _same_size(first: Tensor, axis: int, second: Tensor, other: int) -> bool:
     return bool(ours and theirs and ours[axis] is not None and ours[axis] == theirs[other])
 
 
-class _Spelling:
+class Spelling:
+    """The lowerings of `targets/` group the heads and apply the masks in their own ways."""
+
     def __init__(self, node: Node) -> None:
         self.node, self.op = node, node.graph.op
         given: list[Any] = [*node.inputs, *[None] * 4]
@@ -76,6 +78,9 @@ class _Spelling:
         copies = op.Expand(op.Unsqueeze(tensor, axes=[2]), measuring.listed(op, group, 1, 1))
         return op.Reshape(copies, measuring.listed(op, 0, heads, -1, self._size(tensor, 3)))
 
+    def _product(self, left: Tensor, right: Tensor) -> Any:
+        return left @ right
+
     def _scores(self) -> Any:
         op, query = self.op, self.query
         key = op.Transpose(self._repeated(self.key), perm=[0, 1, 3, 2])
@@ -88,9 +93,9 @@ class _Spelling:
             scale = 1 / math.sqrt(max(channels, 1)) if scale is None else scale
             require(scale >= 0, f"{scopes.label(self.node)} has a negative scale.")
             if scale == 1:
-                return query @ key
+                return self._product(query, key)
             factor = scale**power
-        return (query * factor) @ (key if power == 1 else key * factor)
+        return self._product(query * factor, key if power == 1 else key * factor)
 
     def _count_to(self, tensor: Tensor) -> Any:
         size = self._size(tensor, 2)
@@ -125,10 +130,12 @@ class _Spelling:
         missing = self._size(self.key, 2) - self._size(mask, -1)
         return self.op.Pad(mask, measuring.listed(self.op, 0, missing), hidden, [-1])
 
+    def _settings_may_hide_a_row(self) -> bool:
+        return self.key_counts is not None or self.node.argument("left_window_size", -1) >= 0
+
     def _masked(self, scores: Tensor) -> tuple[Tensor, bool]:
         """Also says whether a row can be hidden throughout."""
-        mask, shown = self.mask, self._visible()
-        may_vanish = self.key_counts is not None or self.node.argument("left_window_size", -1) >= 0
+        mask, shown, may_vanish = self.mask, self._visible(), self._settings_may_hide_a_row()
         if mask is not None:
             require(
                 mask.dtype is not None,
@@ -143,12 +150,16 @@ class _Spelling:
             scores = self.op.Where(reduce(self.op.And, shown), scores, -np.inf)
         return scores, may_vanish
 
+    def _guarded(self, weights: Tensor) -> Any:
+        """With zeros in the rows that are hidden throughout."""
+        return self.op.Where(self.op.IsNaN(weights), 0, weights)
+
     def _weights(self, scores: Tensor, may_vanish: bool) -> Any:
         op, precision = self.op, arrays.numpy_dtype(self.node.argument("softmax_precision", 0))
         is_cast = precision is not None and (scores.dtype is None or precision != scores.dtype)
         weights = op.Softmax(op.Cast(scores, to=precision) if is_cast else scores, axis=-1)
         if may_vanish:
-            weights = op.Where(op.IsNaN(weights), 0, weights)
+            weights = self._guarded(weights)
         return in_type_of(weights, scores) if is_cast else weights
 
     def results(self) -> list[Tensor | None]:
@@ -158,7 +169,7 @@ class _Spelling:
         masked, may_vanish = self._masked(capped)
         weights, value = self._weights(masked, may_vanish), self._repeated(self.value)
         is_mixed = value.dtype is not None and value.dtype != weights.dtype
-        result = weights @ (in_type_of(value, weights) if is_mixed else value)
+        result = self._product(weights, in_type_of(value, weights) if is_mixed else value)
         if self.is_packed:
             result = measuring.join_heads(op, op.Transpose(result, perm=_HEADS_FIRST))
         stages = dict(enumerate([scores, capped, masked, weights]))
@@ -173,4 +184,4 @@ def decompose_attention(graph: Graph) -> Graph:
     >>> len(g.apply(ge.passes.decompose_attention).find("Softmax"))
     1
     """
-    return decompose_each(graph, "Attention", lambda node: _Spelling(node).results())
+    return decompose_each(graph, "Attention", lambda node: Spelling(node).results())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -35,7 +36,8 @@ def _turned(op: Builder, x: Tensor, cos: Tensor, sin: Tensor, is_interleaved: bo
     return op.Reshape(pairs, measuring.listed(op, 0, 0, 0, measuring.size_along(op, x, -1)))
 
 
-def _spelled_out(node: Node) -> list[Tensor | None]:
+def spelled_out(node: Node, turn: Callable[..., Any] = _turned) -> list[Tensor | None]:
+    """`turn` rotates all channels of a tensor of rank 4, by tables that broadcast to half of it."""
     op, (x, *tables) = node.graph.op, scopes.present(node.inputs)
     heads, width = node.argument("num_heads", 0), node.argument("rotary_embedding_dim", 0)
     require(
@@ -51,7 +53,7 @@ def _spelled_out(node: Node) -> list[Tensor | None]:
     cos, sin = (op.Unsqueeze(table, axes=[-2 if is_packed else -3]) for table in tables)
     is_partial = width and width != (x.proved_shape or (None,))[-1]
     own = _channels(op, x, 0, width) if is_partial else x
-    result = _turned(op, own, cos, sin, bool(node.argument("interleaved")))
+    result = turn(op, own, cos, sin, bool(node.argument("interleaved")))
     if is_partial:
         result = op.Concat(result, _channels(op, x, width), axis=-1)
     return [measuring.join_heads(op, result) if is_packed else result]
@@ -59,4 +61,4 @@ def _spelled_out(node: Node) -> list[Tensor | None]:
 
 def decompose_rotary_embedding(graph: Graph) -> Graph:
     """Replace each RotaryEmbedding node by Slice, Concat and arithmetic."""
-    return decompose_each(graph, "RotaryEmbedding", _spelled_out)
+    return decompose_each(graph, "RotaryEmbedding", spelled_out)

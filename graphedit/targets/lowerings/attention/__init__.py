@@ -1,0 +1,1 @@
+"""Lowerings of the fused operators of transformers."""

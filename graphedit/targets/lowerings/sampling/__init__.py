@@ -1,0 +1,1 @@
+"""Lowerings of the operators that pool an image, or sample it at other positions."""
