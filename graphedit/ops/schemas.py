@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 from onnx import AttributeProto, TensorProto, defs
@@ -18,26 +18,31 @@ FORMER_NAMES = {("Pad", "constant_value"): "value", ("TopK", "K"): "k"}
 defined: set[tuple[str, str]] = set()
 _SINGLE = defs.OpSchema.FormalParameterOption.Single
 _VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
+_ELEMS = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items()}
 
 
 class Schema:
     def __init__(self, raw: defs.OpSchema) -> None:
         self.raw = raw
         self.name, self.since = raw.name, raw.since_version
-        self.inputs = [formal.name for formal in raw.inputs]
-        self.input_types = [formal.type_str for formal in raw.inputs]
-        self.output_types = [formal.type_str for formal in raw.outputs]
-        self.required_inputs = [i for i, f in enumerate(raw.inputs) if f.option == _SINGLE]
-        self.is_variadic = bool(raw.inputs) and raw.inputs[-1].option == _VARIADIC
-        self.has_variadic_outputs = bool(raw.outputs) and raw.outputs[-1].option == _VARIADIC
+        # onnx builds these lists anew at each read.
+        inputs, outputs = raw.inputs, raw.outputs
+        self._attributes: dict[str, Any] = raw.attributes
+        self.inputs = [formal.name for formal in inputs]
+        self.input_types = [formal.type_str for formal in inputs]
+        self.output_types = [formal.type_str for formal in outputs]
+        self.required_inputs = [i for i, f in enumerate(inputs) if f.option == _SINGLE]
+        self.is_variadic = bool(inputs) and inputs[-1].option == _VARIADIC
+        self.has_variadic_outputs = bool(outputs) and outputs[-1].option == _VARIADIC
         self.min_input, self.max_input = raw.min_input, raw.max_input
         self.min_output, self.max_output = raw.min_output, raw.max_output
-        attributes: dict[str, Any] = raw.attributes
-        self.attributes = {name: int(a.type) for name, a in sorted(attributes.items())}
-        self.required = [name for name in self.attributes if attributes[name].required]
-        self.defaults: dict[str, AttributeProto] = {
-            name: a.default_value for name, a in attributes.items() if a.default_value.type
-        }
+        self.attributes = {name: int(a.type) for name, a in sorted(self._attributes.items())}
+        self.required = [name for name in self.attributes if self._attributes[name].required]
+
+    @cached_property
+    def defaults(self) -> dict[str, AttributeProto]:
+        stated = {name: attribute.default_value for name, attribute in self._attributes.items()}
+        return {name: default for name, default in stated.items() if default.type}
 
     def type_of_input(self, index: int) -> str:
         return self.input_types[min(index, len(self.input_types) - 1)] if self.inputs else ""
@@ -45,10 +50,9 @@ class Schema:
     @cached_property
     def _allowed(self) -> dict[str, list[int]]:
         constraints = {c.type_param_str: c.allowed_type_strs for c in self.raw.type_constraints}
-        codes = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items()}
         return {
-            type_str: [codes[t] for t in constraints.get(type_str, [type_str]) if t in codes]
-            for type_str in (*constraints, *self.input_types, *self.output_types)
+            type_str: [_ELEMS[t] for t in constraints.get(type_str, [type_str]) if t in _ELEMS]
+            for type_str in {*constraints, *self.input_types, *self.output_types}
         }
 
     def allowed_elems(self, type_str: str) -> list[int]:
@@ -56,13 +60,7 @@ class Schema:
 
     def output_elems(self, given: Sequence[int | None], count: int) -> list[int]:
         """The element types that the schema fixes, or ties to an input's. 0 for the others."""
-        tied = {self.type_of_input(i): elem for i, elem in list(enumerate(given))[::-1] if elem}
-        kinds = [*self.output_types, *self.output_types[-1:] * count][:count]
-        allowed = [self.allowed_elems(kind) for kind in kinds]
-        return [
-            elems[0] if len(elems) == 1 else tied.get(kind, 0)
-            for kind, elems in zip(kinds, allowed, strict=True)
-        ]
+        return list(_output_elems(self, tuple(given), count))
 
     def type_violation(self, given: Sequence[int | None]) -> str | None:
         """Why the operator cannot take inputs of these element types."""
@@ -114,17 +112,17 @@ class Schema:
             return self._fault(f"has {wanted}, not {outputs}.")
         seen = set()
         for attribute in attributes:
-            name = attribute.name
-            if problem := self.unknown_attribute(name):
+            kind = self.attributes.get(name := attribute.name)
+            if kind is None and (problem := self.unknown_attribute(name)):
                 return problem
-            if name in self.attributes and attribute.type not in (0, self.attributes[name]):
-                kinds = map(
-                    AttributeProto.AttributeType.Name, (self.attributes[name], attribute.type)
-                )
+            if kind is not None and attribute.type not in (0, kind):
+                kinds = map(AttributeProto.AttributeType.Name, (kind, attribute.type))
                 return self._fault(f"takes {next(kinds)} for {name!r}, not {next(kinds)}.")
             seen.add(name)
-        lacking = [name for name in self.required if name not in seen]
-        return self._fault(f"needs the attribute {lacking[0]!r}.") if lacking else None
+        for name in self.required:
+            if name not in seen:
+                return self._fault(f"needs the attribute {name!r}.")
+        return None
 
     def unknown_attribute(self, name: str) -> str | None:
         if name in self.attributes or str(name).startswith("__"):
@@ -158,6 +156,17 @@ class RuntimeSchema(Schema):
     def _fault(self, problem: str) -> str:
         # A bare "opset 1" in the sentence before would read as ONNX's.
         return f"of {self.raw.domain!r} {problem}" if self.raw.domain else problem
+
+
+@lru_cache(maxsize=1024)
+def _output_elems(schema: Schema, given: tuple[int | None, ...], count: int) -> list[int]:
+    tied = {schema.type_of_input(i): elem for i, elem in list(enumerate(given))[::-1] if elem}
+    kinds = [*schema.output_types, *schema.output_types[-1:] * count][:count]
+    allowed = [schema.allowed_elems(kind) for kind in kinds]
+    return [
+        elems[0] if len(elems) == 1 else tied.get(kind, 0)
+        for kind, elems in zip(kinds, allowed, strict=True)
+    ]
 
 
 def _type_name(elem: int) -> str:

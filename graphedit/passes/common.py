@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.core.ir import constants, reading
+from graphedit.core.ir import attributes, constants, reading
 from graphedit.core.mutate import build
 from graphedit.edits.nodes import editing
 from graphedit.edits.replace import Replacement
@@ -47,8 +47,7 @@ def require_narrow_float(x: Tensor, match: Match) -> None:
 
 def is_settled(node: Node) -> bool:
     """Whether it is ONNX's own, and no call of its function decides an attribute."""
-    settings = reading.node_proto(node).attribute
-    return not node.domain and not any(setting.ref_attr_name for setting in settings)
+    return not node.domain and not attributes.has_reference(reading.node_proto(node))
 
 
 def is_sound(node: Node) -> bool:
@@ -71,11 +70,7 @@ def is_quantized(node: Node) -> bool:
 
     Runtimes fuse such a unit only as it stands.
     """
-    makers = (t.producer for t in node.inputs if t is not None)
-    if any(n is not None and n.op_type == "DequantizeLinear" for n in (node, *makers)):
-        return True
-    readers = (n for t in node.outputs if t is not None for n in reading.uses(t))
-    return any(n.op_type == "QuantizeLinear" for n in (node, *readers))
+    return reading.is_beside(node, "DequantizeLinear", "QuantizeLinear")
 
 
 def byte_count(tensor: Any) -> int:

@@ -76,11 +76,13 @@ def elem_type(dtype: Any) -> int:
         raise EditError(f"ONNX has no type {dtype!r}. {cure}Give one such as np.float32.") from None
 
 
+@lru_cache(maxsize=64)
 def is_float(dtype: np.dtype[Any] | None) -> bool:
     """True for bfloat16 and the 8-bit floats too, which NumPy does not count."""
     return dtype is not None and "float" in dtype.name
 
 
+@lru_cache(maxsize=64)
 def number_range(dtype: np.dtype[Any]) -> Any:
     """`finfo` or `iinfo`, for the narrow types too."""
     info: Any = ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo

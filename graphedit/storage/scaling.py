@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from copy import copy
 from typing import Any, BinaryIO
@@ -42,27 +43,40 @@ class ScaledSource:
 
     def blocks(self, start: int = 0, stop: int | None = None) -> Iterator[Array]:
         """These rows, some at a time, in float32 or wider."""
-        stop = self.size // self.row_bytes if stop is None else stop
-        step = max(1, _BLOCK_BYTES // self.row_bytes)
-        for first in range(start, stop, step):
-            yield self._block(first, min(first + step, stop))
-
-    def _block(self, start: int, stop: int) -> Array:
         (groups, rows, columns, run), width = self.grid, self.row_bytes
-        data = self.base.view(self.offset + start * width, (stop - start) * width)
-        wide = np.float64 if self.dtype.itemsize > 4 else np.float32
-        block: Array = np.frombuffer(data, self.dtype).reshape(-1, columns * run).astype(wide)
+        stop = groups * rows if stop is None else stop
+        step = max(1, _BLOCK_BYTES // width)
+        wide = np.float32 if self.dtype.itemsize <= 4 else np.float64
         with np.errstate(all="ignore"):
-            if self.by_row is not None:
-                block *= self.by_row[start:stop].astype(wide)
-            if self.by_column is not None:
-                own = self.by_column[np.arange(start, stop) // rows if groups > 1 else [0]]
-                block *= own.astype(wide).repeat(run, 1)
-        return block
+            by_row, by_column = (f if f is None else f.astype(wide) for f in self._factors)
+        for first in range(start, stop, step):
+            last, factors = min(first + step, stop), []
+            if by_row is not None:
+                factors.append(by_row[first:last])
+            if by_column is not None:
+                own = by_column[np.arange(first, last) // rows] if groups > 1 else by_column
+                factors.append(own.repeat(run, 1) if run > 1 else own)
+            data = self.base.view(self.offset + first * width, (last - first) * width)
+            block = np.frombuffer(data, self.dtype).reshape(-1, columns * run)
+            yield _product(block.astype(wide, copy=False), factors)
 
-    def peak(self) -> float:
-        """The largest magnitude, before rounding to the type. NaN if there is one."""
-        return float(np.max([(block.max(), -block.min()) for block in self.blocks()]))
+    @property
+    def _factors(self) -> tuple[Array | None, Array | None]:
+        return self.by_row, self.by_column
+
+    def peak(self, enough: float = math.inf) -> float:
+        """The largest magnitude, before rounding to the type. NaN if there is one.
+
+        If no factor makes a weight larger, it reads no further than to one that is `enough`.
+        """
+        only_shrinks = all(f is None or np.abs(f).max() <= 1 for f in self._factors)
+        peak = 0.0
+        for block in self.blocks():
+            own = float(max(block.max(), -block.min()))
+            if not math.isfinite(own) or (only_shrinks and own >= enough):
+                return own
+            peak = max(peak, own)
+        return peak
 
     def _pieces(self, offset: int, size: int) -> Iterator[memoryview]:
         start, skipped = divmod(offset, self.row_bytes)
@@ -94,6 +108,13 @@ class ScaledSource:
             return arrays.to_weight(values.reshape(dims))
         blob, data_type = Blob(self, 0, self.size, None), arrays.elem_type(self.dtype)
         return Weight(TensorProto(dims=dims, data_type=data_type, raw_data=blob.marker), blob)
+
+
+def _product(block: Array, factors: list[Array]) -> Array:
+    with np.errstate(all="ignore"):
+        for count, factor in enumerate(factors):
+            block = np.multiply(block, factor, out=block if count else None)
+    return block
 
 
 def scalable(proto: AnyTensorProto, dtype: np.dtype[Any], grid: Grid) -> ScaledSource:

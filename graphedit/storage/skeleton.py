@@ -68,7 +68,7 @@ def too_many_nodes() -> LoadError:
 def strip(source: Source, kind: str = "ModelProto") -> tuple[bytes, list[Blob]]:
     """The message in `source`, with a marker for each large `raw_data`."""
     found = _Found()
-    return _strip(source, 0, source.size, kind, found, 0), found.blobs
+    return _strip(_Reader(source), 0, source.size, kind, found, 0), found.blobs
 
 
 @dataclass
@@ -78,7 +78,28 @@ class _Found:
     nodes: int = 0
 
 
-def _strip(source: Source, start: int, end: int, kind: str, found: _Found, depth: int) -> bytes:
+class _Reader:
+    """What lies between two weights is read once, for all the messages that it is part of."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.start, self.data = source, 0, b""
+
+    def window(self, start: int, end: int) -> bytes:
+        """The first bytes of the range, and enough of them for a field's header."""
+        if not self.start <= start <= self.start + len(self.data) - _LONGEST_HEADER:
+            size = min(_WINDOW, self.source.size - start)
+            self.start, self.data = start, self.source.read(start, size)
+        return self.data[start - self.start : end - self.start]
+
+    def whole(self, start: int, end: int) -> bytes:
+        if end - start > limits.PROTOBUF_BYTES:
+            raise wire.MalformedError
+        if self.start <= start and end <= self.start + len(self.data):
+            return self.data[start - self.start : end - self.start]
+        return self.source.read(start, end - start) if end > start else b""
+
+
+def _strip(reader: _Reader, start: int, end: int, kind: str, found: _Found, depth: int) -> bytes:
     blobs, node_tag = found.blobs, _NODE_TAGS.get(kind, -1)
     onward = wire.TOWARDS_TENSORS[kind]
     pieces = []
@@ -87,7 +108,7 @@ def _strip(source: Source, start: int, end: int, kind: str, found: _Found, depth
     while at < end:
         i = at - base
         if i > safe:
-            window, base, i = source.read(at, min(_WINDOW, end - at)), at, 0
+            window, base, i = reader.window(at, end), at, 0
             safe = len(window) - (_LONGEST_HEADER if at + len(window) < end else 2)
             if found.nodes + nodes > limits.NODES:
                 raise too_many_nodes()
@@ -102,24 +123,18 @@ def _strip(source: Source, start: int, end: int, kind: str, found: _Found, depth
         if tag & 7 != 2 or at - first < LARGE or at > end or groups or depth > 100:
             continue
         if kind == "TensorProto" and number == wire.RAW_DATA:
-            blobs.append(Blob(source, first, at - first, ""))
+            blobs.append(Blob(reader.source, first, at - first, ""))
             inner = blobs[-1].marker
         elif number in onward:
-            inner = _strip(source, first, at, onward[number], found, depth + 1)
+            inner = _strip(reader, first, at, onward[number], found, depth + 1)
         else:
             continue
-        pieces += [_held(source, kept, here), wire.header(number, len(inner)), inner]
+        pieces += [reader.whole(kept, here), wire.header(number, len(inner)), inner]
         kept = at
     if at > end:
         raise wire.TruncatedError
     found.nodes += nodes
-    return b"".join([*pieces, _held(source, kept, end)])
-
-
-def _held(source: Source, start: int, end: int) -> bytes:
-    if end - start > limits.PROTOBUF_BYTES:
-        raise wire.MalformedError
-    return source.read(start, end - start) if end > start else b""
+    return b"".join([*pieces, reader.whole(kept, end)])
 
 
 def size_of(chunks: list[Chunk]) -> int:

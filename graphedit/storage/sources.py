@@ -188,8 +188,12 @@ class FileSource:
         if self._kept:
             refuge, start = self._kept
             return _read_at(refuge.file, start + offset, size)
-        with self._unchanged() as file:
-            data = _read_at(file, offset, size)
+        if self._held:
+            data = _read_at(self._held, offset, size)
+            self._confirm(self._held)
+        else:
+            with self._unchanged() as file:
+                data = _read_at(file, offset, size)
         if len(data) < size:
             raise self._changed()
         return data

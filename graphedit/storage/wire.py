@@ -52,11 +52,12 @@ def field(number: int, payload: bytes) -> bytes:
 
 
 def _read_varint(data: bytes, at: int, longest: int) -> tuple[int, int]:
-    number = 0
-    for count, byte in enumerate(data[at : at + longest]):
-        number |= (byte & 127) << 7 * count
+    number = shift = 0
+    for byte in data[at : at + longest]:
+        number |= (byte & 127) << shift
+        shift += 7
         if byte < 128:
-            return number, at + count + 1
+            return number, at + shift // 7
     raise TruncatedError if at + longest > len(data) else MalformedError
 
 
@@ -65,10 +66,13 @@ def read_field(data: bytes, at: int) -> tuple[int, int, int]:
 
     The start and the end of a group count as fields without a payload.
     """
-    tag, start = _read_varint(data, at, 5)
+    is_short = at + 1 < len(data) and data[at] < 128
+    tag, start = (data[at], at + 1) if is_short else _read_varint(data, at, 5)
     kind = tag & 7
     if tag < 8 or tag >= 2**32 or kind > 5:
         raise MalformedError
+    if is_short and kind in (0, 2) and data[start] < 128:
+        return (tag, start + 1, start + 1 + data[start]) if kind else (tag, start, start + 1)
     if kind == 0:
         return tag, start, _read_varint(data, start, 10)[1]
     if kind == 2:

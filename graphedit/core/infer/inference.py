@@ -14,7 +14,7 @@ from graphedit.core.infer import (
     presumptions,
     updates,
 )
-from graphedit.core.ir import constants, order, scopes
+from graphedit.core.ir import attributes, constants, order, scopes
 from graphedit.core.ir.load import collector_paused
 from graphedit.ops import facts, registry
 from graphedit.ops.apply import attempt
@@ -145,7 +145,7 @@ def objection(node: Node) -> str:
     schema, given = constants.schema_of(node), _given(node)[1]
     if schema is None or constants.held_by_node(node) is not None:
         return ""
-    is_bound = not any(attribute.ref_attr_name for attribute in node._proto.attribute)
+    is_bound = not attributes.has_reference(node._proto)
     if not is_bound or schema.violation(given, len(node._outputs), node._proto.attribute):
         return ""
     if scopes.domain_of(node) == DOMAIN:
@@ -159,7 +159,7 @@ def axes(node: Node, given: operators.Given | None = None) -> Axes | None:
     With `given`, for inputs of those facts instead.
     """
     rule = constants.entry_of(node).axes
-    if rule is None or any(attribute.ref_attr_name for attribute in node._proto.attribute):
+    if rule is None or attributes.has_reference(node._proto):
         return None
     given = _given(node)[0] if given is None else given
     alike = operators.infer(node, node._proto, given, node._outputs)

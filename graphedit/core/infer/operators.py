@@ -79,16 +79,16 @@ def _outcome(node: Node, proto: NodeProto, given: Given, outputs: Sequence[objec
     if (function := scopes.callee(node)) is not None:
         return calls.outcome(function, proto, given, len(outputs), infer)
     entry, schema = constants.entry_of(node), _schema_for_rules(node)
-    unknown = Outcome((UNKNOWN,) * len(outputs))
-    if any(attribute.ref_attr_name for attribute in proto.attribute):
-        return unknown
-    if schema is not None and schema.violation(given, len(outputs), proto.attribute):
-        return unknown
-    if entry.shape is None or (given and given[0] and given[0].other):
-        if schema is None:
-            return unknown
+    is_usable = not attributes.has_reference(proto) and not (
+        schema and schema.violation(given, len(outputs), attributes.of(proto))
+    )
+    has_rule = entry.shape is not None and not (given and given[0] and given[0].other)
+    if is_usable and has_rule:
+        call = _call(node, proto, given, len(outputs), entry.like, schema)
+        return apply(entry, entry.like or schema, call)
+    if is_usable and schema is not None:
         return Outcome(onnx_inference.output_facts(node, proto, given, outputs))
-    return apply(entry, entry.like or schema, call_of(node, proto, given, len(outputs)))
+    return Outcome((UNKNOWN,) * len(outputs))
 
 
 def _schema_for_rules(node: Node) -> schemas.Schema | None:
@@ -99,9 +99,20 @@ def _schema_for_rules(node: Node) -> schemas.Schema | None:
 def call_of(node: Node, proto: NodeProto, given: Given, outputs: int) -> Call:
     """The node as the rules in `ops` see it."""
     like = constants.entry_of(node).like
-    schema = like or _schema_for_rules(node)
+    return _call(node, proto, given, outputs, like, None if like else _schema_for_rules(node))
+
+
+def _call(
+    node: Node,
+    proto: NodeProto,
+    given: Given,
+    outputs: int,
+    like: schemas.Schema | None,
+    own: schemas.Schema | None,
+) -> Call:
+    schema = like or own
     attrs: dict[str, Any] = dict(attributes.defaults_of(schema)) if schema else {}
-    for attribute in proto.attribute:
+    for attribute in attributes.of(proto):
         attrs[text(attribute.name)] = attributes.decode(attribute)
     version = (
         ops.registry.NEWEST_OPSET

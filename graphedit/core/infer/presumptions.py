@@ -32,8 +32,9 @@ _MOST_TRIED = 8
 
 
 def _outcome(node: Node) -> Outcome:
-    for tensor in scopes.present(node._inputs):
-        engine.fill(tensor)
+    for tensor in node._inputs:
+        if tensor is not None and tensor._types is None:
+            engine.fill(tensor)
     given = engine.facts_of(node._inputs)[0]
     return operators.infer(node, node._proto, given, node._outputs).outcome
 
@@ -45,9 +46,11 @@ def _needed_nodes(doc: Document) -> list[Node]:
 
 def outcomes(doc: Document) -> Iterator[tuple[Node, Outcome]]:
     """Of the nodes that the outputs depend on. Bodies are left out, as they may never run."""
-    for node in _needed_nodes(doc):
-        if node._inputs and not node._bodies:
-            yield node, _outcome(node)
+    return _outcomes_of(_needed_nodes(doc))
+
+
+def _outcomes_of(nodes: list[Node]) -> Iterator[tuple[Node, Outcome]]:
+    return ((node, _outcome(node)) for node in nodes if node._inputs and not node._bodies)
 
 
 def lower_bounds(doc: Document) -> LowerBounds:
@@ -82,7 +85,8 @@ def _cannot_be_zero(doc: Document, leaf: Atom, nodes: list[Node], proved: LowerB
             fact = engine.fill(tensor).proved
             at_zero = facts.map_dims(fact, lambda size: size and substitute(size, {leaf: 0}))
             walk.known[tensor] = at_zero._replace(values=fact.values)
-        memo.outcomes, state.may_be_zero = {}, cast("set[Size]", _Unproved(proved))
+        _drop_outcomes(doc)
+        state.may_be_zero = cast("set[Size]", _Unproved(proved))
         for node in nodes:
             walk.visit(node)
             if walk.cannot_run:
@@ -100,7 +104,8 @@ def _cannot_be_zero(doc: Document, leaf: Atom, nodes: list[Node], proved: LowerB
 
 def _prove(doc: Document, enough: Collection[Size] = ()) -> LowerBounds | None:
     """None if a node cannot run at any sizes. It stops once the sizes `enough` are proved."""
-    state, found = doc.memo.presumptions, list(outcomes(doc))
+    state, nodes = doc.memo.presumptions, _needed_nodes(doc)
+    found = list(_outcomes_of(nodes))
     state.broken_node = next((node for node, outcome in found if outcome.cannot_run), None)
     if state.broken_node is not None:
         return None
@@ -127,7 +132,7 @@ def _prove(doc: Document, enough: Collection[Size] = ()) -> LowerBounds | None:
     leaves = dict.fromkeys(leaf for size in fed if isinstance(size, Expr) for leaf in size.leaves)
     sources = hoped, lower_bounds(doc)
     open_ones = [a for a in leaves if any(bounds.is_at_least(of_atom(a)) for bounds in sources)]
-    open_ones, nodes = open_ones[:_MOST_TRIED], _needed_nodes(doc)
+    open_ones = open_ones[:_MOST_TRIED]
     while open_ones := [leaf for leaf in open_ones if not proved.is_at_least(of_atom(leaf))]:
         progress = False
         for leaf in open_ones:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from graphedit.core.infer import control_flow
 from graphedit.core.infer.labels import labelled
-from graphedit.core.ir import order, scopes
+from graphedit.core.ir import attributes, order, scopes
 from graphedit.ops import facts
 from graphedit.ops.facts import UNKNOWN, Fact
 from graphedit.storage import wire
@@ -39,7 +39,9 @@ class Walk:
     def fact(self, tensor: Tensor | None) -> Fact | None:
         if tensor is None or tensor in self.known:
             return None if tensor is None else self.known[tensor]
-        return UNKNOWN if tensor._weight is None else facts.from_constant(tensor._weight.proto)
+        if tensor._weight is None:
+            return UNKNOWN
+        return self.known.setdefault(tensor, facts.from_constant(tensor._weight.proto))
 
     def through(self, scope: Graph, given: Sequence[Fact | None]) -> list[Fact]:
         """The facts of the scope's outputs."""
@@ -79,7 +81,7 @@ class Walk:
 
     def _bound(self, proto: NodeProto) -> NodeProto:
         """With the call's values for the attributes that refer to them."""
-        if not any(attribute.ref_attr_name for attribute in proto.attribute):
+        if not attributes.has_reference(proto):
             return proto
         bound = wire.clone(proto, "attribute")
         for attribute in proto.attribute:

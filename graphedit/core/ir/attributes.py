@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, GraphProto, SparseTensorProto, TensorProto, TypeProto
+from onnx import AttributeProto, GraphProto, NodeProto, SparseTensorProto, TensorProto, TypeProto
 
 from graphedit.core.ir.state import ScopeState
 from graphedit.errors import EditError
@@ -44,6 +44,20 @@ _LIST_OF: dict[int, int] = {
 _ITEM_OF = {many: one for one, many in _LIST_OF.items()}
 
 
+def of(node: NodeProto) -> Sequence[AttributeProto]:
+    """A node's attributes. A list is several times as quick to go through as protobuf's field."""
+    held = node.attribute
+    return held[:] if held else ()
+
+
+def has_reference(node: NodeProto) -> bool:
+    """Whether the call of a function decides one of the node's attributes."""
+    for attribute in of(node):  # noqa: SIM110 - It runs for each node, and any() is slower.
+        if attribute.ref_attr_name:
+            return True
+    return False
+
+
 def kind_of(attribute: AttributeProto) -> int:
     """The attribute's type. Models before IR version 2 leave it out."""
     if attribute.type:
@@ -66,6 +80,10 @@ def decode(attribute: AttributeProto) -> Any:
     """The Python value. A reference to a function's attribute stays a proto."""
     if attribute.ref_attr_name:
         return wire.clone(attribute)
+    if (kind := attribute.type) == A.INT:
+        return attribute.i
+    if kind == A.INTS:
+        return attribute.ints[:]
     value = stored(attribute)
     return [_decode_item(item) for item in value] if is_list(attribute) else _decode_item(value)
 

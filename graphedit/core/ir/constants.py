@@ -69,7 +69,10 @@ def held(tensor: Tensor) -> AnyTensorProto | None:
 
 
 def is_constant(tensor: Tensor) -> bool:
-    return held(tensor) is not None and not is_overridable(tensor)
+    if tensor._weight is not None:
+        return tensor._input is None or not is_overridable(tensor)
+    node = tensor._producer
+    return node is not None and node._op_type == "Constant" and held(tensor) is not None
 
 
 def is_input(tensor: Tensor) -> bool:
@@ -151,7 +154,7 @@ def entry_of(node: Node) -> ops.Operator:
 
 def attribute(node: Node, name: str, default: Any = None) -> Any:
     """An attribute's value, else the schema's default for it, else `default`."""
-    for entry in node._proto.attribute:
+    for entry in attributes.of(node._proto):
         if entry.name == name:
             return attributes.decode(entry)
     schema = schema_of(node)

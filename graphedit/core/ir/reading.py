@@ -134,6 +134,25 @@ def attribute_bodies(node: Node, name: str) -> tuple[Graph, ...]:
     return node._bodies.get(name, ()) if node._bodies else ()
 
 
+def maker_types(node: Node) -> frozenset[str]:
+    """The operators of the nodes that make its inputs."""
+    return frozenset([t._producer._op_type for t in node._inputs if t and t._producer])
+
+
+def is_beside(node: Node, earlier: str, later: str) -> bool:
+    """Whether it is one of these two operators, reads from the first, or is read by the second."""
+    if node._op_type in (earlier, later):
+        return True
+    for tensor in node._inputs:
+        if tensor and tensor._producer and tensor._producer._op_type == earlier:
+            return True
+    for tensor in node._outputs:
+        for reader in tensor._uses if tensor else ():
+            if reader._op_type == later:
+                return True
+    return False
+
+
 def is_initializer(tensor: Tensor) -> bool:
     """True of an input's default too, and not of a Constant node's output."""
     return tensor._weight is not None

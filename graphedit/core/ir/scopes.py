@@ -344,8 +344,8 @@ def ancestors(tensors: Iterable[Tensor]) -> set[Tensor]:
     found = set(pending)
     while pending:
         node = pending.pop()._producer
-        for tensor in reads(node) if node is not None else ():
-            if tensor not in found:
+        for tensor in () if node is None else reads(node) if node._bodies else node._inputs:
+            if tensor is not None and tensor not in found:
                 found.add(tensor)
                 pending.append(tensor)
     return found

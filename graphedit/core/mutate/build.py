@@ -390,7 +390,7 @@ def violation(node: Node) -> str | None:
         if domain not in schemas.OFFICIAL_DOMAINS:
             return None
         return f"{scopes.label(node)}: {schemas.why_unknown(node._op_type, version, domain)}"
-    problem = schema.violation(node._inputs, len(node._outputs), node._proto.attribute)
+    problem = schema.violation(node._inputs, len(node._outputs), attributes.of(node._proto))
     return problem and f"{scopes.label(node)} does not fit opset {version}: {schema.name} {problem}"
 
 

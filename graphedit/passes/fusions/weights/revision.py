@@ -30,9 +30,10 @@ _LARGEST_SHIFT = 256
 
 def _held(slot: Slot) -> tuple[AnyTensorProto, np.dtype[Any]]:
     tensor = slot.tensor
-    if tensor is None or tensor.dtype is None or (proto := constants.held(tensor)) is None:
+    proto = tensor and constants.held(tensor)
+    if proto is None or (dtype := arrays.numpy_dtype(arrays.dense_part(proto).data_type)) is None:
         raise DeclinedError("it is computed")
-    return proto, tensor.dtype
+    return proto, dtype
 
 
 def _freed_bytes(tensor: Tensor | None, reader: Node) -> int:
@@ -112,13 +113,12 @@ class Revision:
         require(growth <= _NODE_BYTES + own // 100, "the file would grow")
 
     def _scaled_weights(self, factors: Array) -> Weight:
-        source = self._weights_times(factors)
-        peak, limits = source.peak(), arrays.number_range(self.dtype)
-        require(peak <= float(limits.max), "the weights would overflow")
+        source, limits = self._weights_times(factors), arrays.number_range(self.dtype)
         least = float(limits.smallest_subnormal) * _FEWEST_STEPS
-        if self.strict and self.dtype == np.float16 and peak:
-            sizes = np.abs(factors[factors != 0])
+        if self.strict and self.dtype == np.float16 and (sizes := np.abs(factors[factors != 0])).size:
             least = float(limits.smallest_normal) * sizes.max() / sizes.min()
+        peak = source.peak(enough=least)
+        require(peak <= float(limits.max), "the weights would overflow")
         require(not 0 < peak < least, "the weights would fade")
         return source.weight(tuple(_held(self.layer.weights)[0].dims))
 
