@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -80,8 +81,15 @@ def apply(entry: Operator, schema: Schema | None, call: Call) -> Outcome:
 def _require_floats_in_place(schema: Schema | None, call: Call) -> None:
     """A rule would take them for sizes, where the operator wants integers."""
     has_floats = any(fact and fact.values and fact.elem in FLOATS for fact in call.inputs[1:])
-    if schema and has_floats and schema.type_violation([f and f.elem for f in call.inputs]):
+    if (
+        schema
+        and has_floats
+        and _type_violation(schema, tuple([f and f.elem for f in call.inputs]))
+    ):
         raise TypeError
+
+
+_type_violation = lru_cache(maxsize=1024)(Schema.type_violation)
 
 
 def _kept_size(size: Size | None) -> Size | None:

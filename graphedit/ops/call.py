@@ -134,6 +134,9 @@ class Call:
         result: list[Size | None] = []
         for column in zip_longest(*map(reversed, shapes), fillvalue=1):
             sizes = [size for size in dict.fromkeys(column) if size is not None and size != 1]
+            if len(sizes) < 2 and None not in column:
+                result.append(sizes[0] if sizes else 1)
+                continue
             # Either may be 1 instead, so this is no more than a hint.
             for other in sizes[1:]:
                 self.expect_equal(other, sizes[0])

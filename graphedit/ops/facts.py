@@ -28,6 +28,7 @@ MOST_VALUES = 64
 _MOST_FLOATS = 12
 ELEMS = frozenset(TensorProto.DataType.values())
 INTEGERS = frozenset(code for name, code in TensorProto.DataType.items() if "INT" in name)
+_WHOLE = INTEGERS | {TensorProto.BOOL}
 FLOATS = frozenset({TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16})
 
 
@@ -125,17 +126,17 @@ def type_proto(fact: Fact) -> TypeProto:
 
 def from_constant(proto: arrays.AnyTensorProto) -> Fact:
     elem, dims = arrays.dense_part(proto).data_type, tuple(proto.dims[:])
-    if elem in INTEGERS or elem == TensorProto.BOOL:
+    if elem in _WHOLE:
         most = MOST_VALUES
     else:
         most = _MOST_FLOATS if elem in FLOATS and len(dims) <= 1 else -1
-    if not 0 <= arrays.element_count(dims) <= most:
+    if most < 0 or not 0 <= arrays.element_count(dims) <= most:
         return Fact(elem, dims)
     if isinstance(proto, TensorProto) and (raw := proto.raw_data):
         return _from_raw_data(elem, dims, raw)
     if (
         elem == TensorProto.FLOAT
-        and len(listed := tuple(getattr(proto, "float_data", ()))) == math.prod(dims) > 0
+        and len(listed := tuple(getattr(proto, "float_data", ())[:])) == math.prod(dims) > 0
     ):
         return Fact(elem, dims, values=listed if all(map(math.isfinite, listed)) else None)
     return Fact(elem, dims, values=_values_in(proto))
@@ -157,14 +158,17 @@ def _values_in(proto: arrays.AnyTensorProto) -> Values | None:
     return tuple(map(int, array.tolist()))
 
 
-def to_constant(fact: Fact) -> TensorProto | None:
+def to_array(fact: Fact) -> arrays.Array | None:
     """The tensor's value, if all of it is known."""
-    dims = integers(fact.dims)
-    if fact.values is None or dims is None:
+    if fact.values is None or (dims := integers(fact.dims)) is None:
         return None
     if not all(isinstance(value, int | float) for value in fact.values):
         return None
-    return arrays.to_proto(np.array(fact.values, arrays.numpy_dtype(fact.elem)).reshape(dims))
+    return np.array(fact.values, arrays.numpy_dtype(fact.elem)).reshape(dims)
+
+
+def to_constant(fact: Fact) -> TensorProto | None:
+    return None if (value := to_array(fact)) is None else arrays.to_proto(value)
 
 
 def integers(items: Sequence[object] | None) -> list[int] | None:

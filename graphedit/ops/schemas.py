@@ -27,7 +27,8 @@ class Schema:
         self.name, self.since = raw.name, raw.since_version
         # onnx builds these lists anew at each read.
         inputs, outputs = raw.inputs, raw.outputs
-        self._attributes: dict[str, Any] = raw.attributes
+        attributes: Any = raw.attributes
+        self._attributes = attributes
         self.inputs = [formal.name for formal in inputs]
         self.input_types = [formal.type_str for formal in inputs]
         self.output_types = [formal.type_str for formal in outputs]
@@ -36,8 +37,8 @@ class Schema:
         self.has_variadic_outputs = bool(outputs) and outputs[-1].option == _VARIADIC
         self.min_input, self.max_input = raw.min_input, raw.max_input
         self.min_output, self.max_output = raw.min_output, raw.max_output
-        self.attributes = {name: int(a.type) for name, a in sorted(self._attributes.items())}
-        self.required = [name for name in self.attributes if self._attributes[name].required]
+        self.attributes = {name: int(a.type) for name, a in sorted(attributes.items())}
+        self.required = [name for name in self.attributes if attributes[name].required]
 
     @cached_property
     def defaults(self) -> dict[str, AttributeProto]:

@@ -13,6 +13,7 @@ from graphedit.core.ir import attributes, constants, reading
 from graphedit.core.mutate import build
 from graphedit.edits.nodes import editing
 from graphedit.edits.replace import Replacement
+from graphedit.ops import facts
 from graphedit.rewrite.rules import require
 from graphedit.storage import arrays
 
@@ -75,9 +76,10 @@ def is_quantized(node: Node) -> bool:
 
 def byte_count(tensor: Any) -> int:
     """0 unless its type and all its sizes are proved."""
-    shape = tensor.proved_shape
-    is_static = shape is not None and all(isinstance(size, int) for size in shape)
-    return math.prod(shape) * tensor.dtype.itemsize if is_static and tensor.dtype else 0
+    shape = facts.integers(tensor.proved_shape)
+    return (
+        0 if shape is None or (dtype := tensor.dtype) is None else math.prod(shape) * dtype.itemsize
+    )
 
 
 def narrowed(exact: Any, dtype: Any) -> Any:

@@ -138,6 +138,9 @@ def _dense(proto: TensorProto) -> Array:
     if blob is None and dtype is not None and not proto.data_location and (raw := proto.raw_data):  # noqa: SIM102
         if len(raw) == element_count(dims) * dtype.itemsize and not proto.HasField("segment"):
             return np.frombuffer(raw, dtype).reshape(dims)
+    is_listed = proto.data_type == TensorProto.FLOAT and not proto.HasField("raw_data")
+    if is_listed and not proto.data_location and not proto.HasField("segment"):
+        return np.array(proto.float_data, np.float32).reshape(dims)
     if numpy_dtype(proto.data_type) is None:
         raise ValueError(f"onnx {onnx.__version__} knows no element type {proto.data_type}")
     if blob is not None and _is_plain(proto.data_type):

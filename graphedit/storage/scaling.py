@@ -34,10 +34,10 @@ class ScaledSource:
         """`factors` broadcasts to the grid's first three axes, and has one row or one column."""
         (groups, rows, columns, _), new = self.grid, copy(self)
         if factors.shape[2] == 1:
-            factors = np.broadcast_to(factors, (groups, rows, 1)).reshape(-1, 1)
+            factors = _spread(factors, (groups, rows, 1)).reshape(-1, 1)
             new.by_row = factors if self.by_row is None else factors * self.by_row
         else:
-            factors = np.broadcast_to(factors, (groups, 1, columns))[:, 0]
+            factors = _spread(factors, (groups, 1, columns))[:, 0]
             new.by_column = factors if self.by_column is None else factors * self.by_column
         return new
 
@@ -48,11 +48,12 @@ class ScaledSource:
         step = max(1, _BLOCK_BYTES // width)
         wide = np.float32 if self.dtype.itemsize <= 4 else np.float64
         with np.errstate(all="ignore"):
-            by_row, by_column = (f if f is None else f.astype(wide) for f in self._factors)
+            by_row = None if self.by_row is None else self.by_row[start:stop].astype(wide)
+            by_column = None if self.by_column is None else self.by_column.astype(wide)
         for first in range(start, stop, step):
             last, factors = min(first + step, stop), []
             if by_row is not None:
-                factors.append(by_row[first:last])
+                factors.append(by_row[first - start : last - start])
             if by_column is not None:
                 own = by_column[np.arange(first, last) // rows] if groups > 1 else by_column
                 factors.append(own.repeat(run, 1) if run > 1 else own)
@@ -60,17 +61,13 @@ class ScaledSource:
             block = np.frombuffer(data, self.dtype).reshape(-1, columns * run)
             yield _product(block.astype(wide, copy=False), factors)
 
-    @property
-    def _factors(self) -> tuple[Array | None, Array | None]:
-        return self.by_row, self.by_column
-
     def peak(self, enough: float = math.inf) -> float:
         """The largest magnitude, before rounding to the type. NaN if there is one.
 
         If no factor makes a weight larger, it reads no further than to one that is `enough`.
         """
-        only_shrinks = all(f is None or np.abs(f).max() <= 1 for f in self._factors)
-        peak = 0.0
+        factors = self.by_row, self.by_column
+        peak, only_shrinks = 0.0, all(f is None or np.abs(f).max() <= 1 for f in factors)
         for block in self.blocks():
             own = float(max(block.max(), -block.min()))
             if not math.isfinite(own) or (only_shrinks and own >= enough):
@@ -108,6 +105,10 @@ class ScaledSource:
             return arrays.to_weight(values.reshape(dims))
         blob, data_type = Blob(self, 0, self.size, None), arrays.elem_type(self.dtype)
         return Weight(TensorProto(dims=dims, data_type=data_type, raw_data=blob.marker), blob)
+
+
+def _spread(factors: Array, shape: tuple[int, ...]) -> Array:
+    return factors if factors.shape == shape else np.broadcast_to(factors, shape)
 
 
 def _product(block: Array, factors: list[Array]) -> Array:

@@ -81,13 +81,22 @@ def objection(node: Node, given: Given) -> str:
     if not all(fact.is_typed for fact in given if fact is not None):
         return ""
     try:
-        _inferred(node, stand_in(node), given)
+        _asked(node, stand_in(node), given)
     except Exception as error:
         return " ".join(str(error).split())
     return ""
 
 
 def _inferred(node: Node, proto: NodeProto, given: Given) -> dict[str, Fact]:
+    found, names = _asked(node, proto, given)
+    meanings = {name: size for size, name in names.items()}
+    return {name: _read(facts.from_type(kind), meanings) for name, kind in found.items()}
+
+
+def _asked(
+    node: Node, proto: NodeProto, given: Given
+) -> tuple[dict[str, TypeProto], dict[Expr, str]]:
+    """onnx's types for the outputs, and the names under which it saw the sizes."""
     sizes = dict.fromkeys(
         s for fact in given if fact for s in fact.dims or () if isinstance(s, Expr)
     )
@@ -112,8 +121,7 @@ def _inferred(node: Node, proto: NodeProto, given: Given) -> dict[str, Fact]:
     else:  # It is defined by a function alone.
         model = shape_inference.infer_shapes(_model(node, proto, given, types), data_prop=True)
         found = {info.name: info.type for info in model.graph.value_info}
-    meanings = {name: size for size, name in names.items()}
-    return {name: _read(facts.from_type(kind), meanings) for name, kind in found.items()}
+    return found, names
 
 
 def _read(fact: Fact, meanings: dict[str, Expr]) -> Fact:

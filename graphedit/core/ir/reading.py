@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from functools import wraps
 from typing import TYPE_CHECKING, TypeVar
 
-from graphedit.core.ir import scopes
+from graphedit.core.ir import constants, scopes
 from graphedit.core.ir.state import NodeState
 from graphedit.ops import registry
 
@@ -132,6 +132,27 @@ def node_proto(node: Node) -> NodeProto:
 def attribute_bodies(node: Node, name: str) -> tuple[Graph, ...]:
     """The bodies that this attribute holds, if any."""
     return node._bodies.get(name, ()) if node._bodies else ()
+
+
+def result_of(node: Node) -> Tensor | None:
+    """Its first output."""
+    return node._outputs[0] if node._outputs else None
+
+
+def has_bodies(node: Node) -> bool:
+    return bool(node._bodies)
+
+
+def computed_inputs(node: Node) -> list[Tensor]:
+    """Those that are neither omitted nor constant."""
+    return [t for t in node._inputs if t is not None and not constants.is_constant(t)]
+
+
+def reads_only_constants(node: Node) -> bool:
+    for tensor in node._inputs:
+        if tensor is not None and not constants.is_constant(tensor):
+            return False
+    return True
 
 
 def maker_types(node: Node) -> frozenset[str]:

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphedit.core.ir import constants, reading, scopes
+from graphedit.core.ir import attributes, constants, reading, scopes
 from graphedit.ops import Trait
 from graphedit.passes.common import is_quantized
 from graphedit.passes.steps import Step
+from graphedit.storage.arrays import dense_part
+from graphedit.storage.blobs import MAGIC
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
@@ -26,8 +28,9 @@ _SMALL = 64
 def _computation(node: Node, inputs: Sequence[object]) -> Hashable:
     """Equal for nodes that compute the same from these."""
     proto = reading.node_proto(node)
-    proto = node.to_proto() if proto.attribute else proto  # That has the bytes of large ones.
-    settings = frozenset(attribute.SerializeToString() for attribute in proto.attribute)
+    settings = frozenset([attribute.SerializeToString() for attribute in attributes.of(proto)])
+    if any(MAGIC in setting for setting in settings):  # A large one is compared by its bytes.
+        settings = frozenset(each.SerializeToString() for each in node.to_proto().attribute)
     commutes = len(inputs) > 1 and constants.entry_of(node).has(Trait.COMMUTATIVE)
     read = frozenset(Counter(inputs).items()) if commutes else tuple(inputs)
     made = tuple(output is None for output in node.outputs)
@@ -35,8 +38,8 @@ def _computation(node: Node, inputs: Sequence[object]) -> Hashable:
 
 
 def _is_small_constant(tensor: Tensor) -> bool:
-    held = constants.held(tensor) if tensor.is_constant else None
-    return held is not None and math.prod(held.dims) <= _SMALL
+    held = constants.held(tensor) if constants.is_constant(tensor) else None
+    return held is not None and math.prod(held.dims[:]) <= _SMALL
 
 
 def _content(tensor: Tensor | None) -> Hashable:
@@ -76,12 +79,11 @@ class _RepeatedNodes:
         self._seen: dict[Hashable, Node] = {}
 
     def apply(self, node: Node) -> None:
-        if not node.inputs or node.subgraphs:
+        computed = reading.computed_inputs(node)
+        if not (computed or node.inputs) or reading.has_bodies(node):
             return
-        rough = node.op_type, frozenset([t for t in node.inputs if t and not t.is_constant])
-        waiting = self._alike.get(rough)
-        if waiting is None:
-            self._alike[rough] = [node]
+        waiting = self._alike.setdefault((node.op_type, frozenset(computed)), alone := [node])
+        if waiting == alone:
             return
         while waiting:
             if not reading.is_removed(other := waiting.pop()):
@@ -146,9 +148,10 @@ def _merge_constants(
     """`seen` has the first constant of each type and shape, and read ones by their digest."""
     read = set()
     for tensor in scope.tensors:
-        if not is_wanted(tensor) or tensor.is_output or not tensor.consumers:
+        held = constants.held(tensor) if is_wanted(tensor) else None
+        if held is None or tensor.is_output or not scopes.readers(tensor):
             continue
-        kind = tensor.dtype, tensor.proved_shape
+        kind = dense_part(held).data_type, *held.dims[:]
         first = seen.setdefault(kind, tensor)
         if first is tensor:  # Alone in its shape so far, so there is no need to read it.
             continue
@@ -157,5 +160,5 @@ def _merge_constants(
             seen.setdefault((kind, _digest(first)), first)
         tensor.replace_with(seen.setdefault((kind, _digest(tensor)), tensor))
     for node in scope.nodes:
-        for body in node.subgraphs.values():
+        for body in scopes.bodies(node):
             _merge_constants(body, seen.new_child(), is_wanted)

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from graphedit.core.infer import inference
-from graphedit.core.ir import reading
+from graphedit.core.ir import constants, reading
 from graphedit.ops import facts
 from graphedit.passes.common import is_quantized
-from graphedit.passes.fusions.tracing import RESHAPES, Sizes, maker, width
+from graphedit.passes.fusions.tracing import RESHAPES, Sizes, maker, setting_values
 from graphedit.rewrite.rules import DeclinedError, require
+from graphedit.storage import arrays
 from graphedit.symbolic import Size, at_most
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ TO_THE_END = 2**31 - 1
 # A larger constant is a weight, and is not read on the chance that it is all 0 or all 1.
 _LEAST_WEIGHT_BYTES = 1024
 _KEEPING_VALUES = (*RESHAPES, "Expand", "Identity", "Slice", "Tile", "Transpose")
+_OF_ONE_VALUE = ("ConstantOfShape", "Cast", "Not", *_KEEPING_VALUES)
 _FURTHEST = 8
 
 
@@ -68,8 +70,8 @@ def sizes(tensor: Tensor) -> Sizes:
 
 def count(tensor: Tensor) -> float:
     """How many elements it has, or infinity if that is not fixed."""
-    fixed = facts.integers(dims(tensor))
-    return math.inf if fixed is None else math.prod(fixed)
+    numbers = facts.integers(dims(tensor))
+    return math.inf if numbers is None else math.prod(numbers)
 
 
 def same_shape(first: Tensor, second: Tensor) -> bool:
@@ -99,27 +101,24 @@ def size_along(tensor: Tensor, axis: int) -> Size | None:
 
 def listed(node: Node, name: str) -> tuple[Any, ...]:
     """An attribute or an input as a flat list, empty if left out. Declines if it is not known."""
-    given = node.argument(name, ())
-    if hasattr(given, "producer"):
-        values = inference.proved(given).values
-        if values is None or None in values:
-            raise DeclinedError(f"{name} is computed")
-        return values
-    found = tuple(given) if isinstance(given, list | tuple) else (given,)
+    found = setting_values(node.argument(name, ()))
+    if found is None:
+        raise DeclinedError(f"{name} is computed")
     require(not found or not isinstance(found[0], list), f"{name} is no flat list")
     return found
 
 
-def whole_numbers(node: Node, name: str) -> tuple[int, ...]:
+def fixed(node: Node, name: str) -> tuple[int, ...]:
+    """As `listed`. Declines unless they are whole numbers."""
     found = listed(node, name)
-    require(all(isinstance(item, int) for item in found), f"{name} is not fixed")
+    require(facts.integers(found) is not None, f"{name} is not fixed")
     return found
 
 
 def cuts(node: Node) -> dict[int, Cut]:
     """A Slice's, by axis."""
     starts, ends = listed(node, "starts"), listed(node, "ends")
-    named = whole_numbers(node, "axes") or range(len(starts))
+    named = fixed(node, "axes") or range(len(starts))
     steps = listed(node, "steps") or (1,) * len(starts)
     axes = [axis_of(node.inputs[0], axis) for axis in named]
     require(len(set(axes)) == len(axes) == len(starts) == len(ends) == len(steps), "it is broken")
@@ -130,14 +129,15 @@ def cuts(node: Node) -> dict[int, Cut]:
 def uniform(tensor: Tensor) -> Any:
     """The one value of all its elements, or None."""
     for _ in range(_FURTHEST):
-        values = inference.proved(tensor).values
-        if values:
+        if values := (fact := inference.proved(tensor)).values:
             is_one = isinstance(values[0], int | float) and values.count(values[0]) == len(values)
             return values[0] if is_one else None
-        if tensor.is_constant:
-            is_small = count(tensor) * max(width(tensor), 1) < _LEAST_WEIGHT_BYTES
+        if constants.is_constant(tensor):
+            dtype, shape = arrays.numpy_dtype(fact.elem), facts.integers(fact.dims)
+            width = 1 if dtype is None else dtype.itemsize
+            is_small = shape is not None and math.prod(shape) * width < _LEAST_WEIGHT_BYTES
             return _only_value(tensor.value) if is_small else None
-        if (node := maker(tensor, "ConstantOfShape", "Cast", "Not", *_KEEPING_VALUES)) is None:
+        if (node := maker(tensor, *_OF_ONE_VALUE)) is None:
             return None
         if node.op_type == "ConstantOfShape":
             return _only_value(np.asarray(node.argument("value", 0.0)))
@@ -175,7 +175,7 @@ def counts_up(indices: Tensor, size: Size | None) -> bool:
 
 def is_plain(node: Node) -> bool:
     """Whether a rewrite may take it away: it is in no Q/DQ unit, and no annotation names it."""
-    first = node.outputs[0]
+    first = reading.result_of(node)
     is_usable = first is not None and not reading.is_annotated(first)
     return is_usable and node.graph.opset >= FIRST_OPSET and not is_quantized(node)
 

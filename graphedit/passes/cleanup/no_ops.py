@@ -45,7 +45,7 @@ def _no_op(*op_types: str) -> Callable[[Callable[[Node], Tensor | bool | None]],
 
     def rewrite(find: Callable[[Node], Tensor | bool | None]) -> Rewrite:
         def remove(node: Node) -> None:
-            if node.outputs[0] is None or (found := find(node)) is None or found is False:
+            if reading.result_of(node) is None or (found := find(node)) is None or found is False:
                 return
             if any(t is not None and scopes.is_used(t) for t in node.outputs[1:]):
                 return
@@ -223,9 +223,9 @@ def is_end_of_norm(node: Node) -> bool:
 @_no_op(*_NEUTRAL)
 def _neutral_operand(node: Node) -> Tensor | None:
     neutral, commutes = _NEUTRAL[node.op_type]
-    if len(inputs := node.inputs) != 2:
+    if len(inputs := tuple(node.inputs)) != 2:
         return None
-    for data, other in [(inputs[0], inputs[1]), (inputs[1], inputs[0])][: 1 + commutes]:
+    for data, other in (inputs, inputs[::-1]) if commutes else (inputs,):
         if uniform(other) == neutral and _broadcasts_to(other, data, node):
             is_weight = other.is_constant and known.count(other) > 1
             return None if is_weight and is_end_of_norm(node) else data

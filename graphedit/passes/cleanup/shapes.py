@@ -11,16 +11,18 @@ from graphedit.core.infer import inference
 from graphedit.core.ir import reading, scopes
 from graphedit.ops import facts
 from graphedit.ops.facts import Fact
+from graphedit.passes.cleanup.constants import storing
 from graphedit.passes.cleanup.size_operands import expand_target, reshape_target, slice_bounds
 from graphedit.passes.common import replacing
 from graphedit.passes.steps import Step
 from graphedit.storage import arrays
+from graphedit.storage.arrays import Array
 from graphedit.symbolic import Expr
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
 
-_FIRST_SHAPE_RANGE, _FIRST_INTEGER_CONSTANT = 15, 9
+_FIRST_SHAPE_RANGE = 15
 _INT64 = arrays.elem_type(np.int64)
 
 
@@ -35,13 +37,10 @@ def _key(fact: Fact) -> object:
     return fact.elem, fact.dims, fact.values
 
 
-def _as_array(fact: Fact) -> Any:
-    """None if an element follows a free size."""
-    if any(isinstance(value, Expr) for value in fact.values or ()):
-        return None
-    return np.array(fact.values, arrays.numpy_dtype(fact.elem)).reshape(
-        facts.integers(fact.dims) or ()
-    )
+def _constant_for(node: Node, fact: Fact) -> Array | None:
+    """The fact's value, if it follows no free size and the node's scope can hold it."""
+    value = facts.to_array(fact)
+    return value if value is not None and storing.can_hold(node.graph, value.dtype) else None
 
 
 def _is_usable(source: Tensor, node: Node) -> bool:
@@ -93,18 +92,10 @@ class SizeReaders(_KnownSizes):
         for index, tensor in enumerate(node.inputs):
             if tensor is None or tensor.is_constant or not (fact := _sizes_in(tensor)):
                 continue
-            better = _as_array(fact) if _can_hold(node, fact) else None
+            better: Tensor | Array | None = _constant_for(node, fact)
             better = self.earlier(tensor, fact, node) if better is None else better
             if better is not None:
                 node.set_input(index, better)
-
-
-def _can_hold(node: Node, fact: Fact) -> bool:
-    """An old function has neither initializers nor integer Constant nodes."""
-    is_old = (node.graph.opset or 0) < _FIRST_INTEGER_CONSTANT
-    return fact.elem in facts.FLOATS or not (
-        is_old and scopes.is_function(scopes.root_of(node.graph))
-    )
 
 
 class _Source(NamedTuple):
@@ -144,13 +135,14 @@ class _SizeMakers(_KnownSizes):
                     self._note(_Source(tensor, inference.proved(tensor).dims or (), True))
 
     def apply(self, node: Node) -> None:
-        tensor = node.outputs[0] if len(node.outputs) == 1 and node.inputs else None
-        fact = tensor and not node.subgraphs and _sizes_in(tensor)
-        if not tensor or not fact or tensor.is_output or reading.is_annotated(tensor):
+        tensor, *others = node.outputs or [None]
+        if tensor is None or others or reading.has_bodies(node) or not (fact := _sizes_in(tensor)):
             return
-        if (value := _as_array(fact)) is not None:
-            is_left_to_folding = all(t.is_constant for t in scopes.present(node.inputs))
-            if not is_left_to_folding and _can_hold(node, fact):
+        if not node.inputs or storing.is_pinned(tensor):
+            return
+        if not any(isinstance(value, Expr) for value in fact.values or ()):
+            # What reads only constants is left to folding.
+            if reading.computed_inputs(node) and (value := _constant_for(node, fact)) is not None:
                 node.replace_with(value)
         elif (earlier := self.earlier(tensor, fact, node)) is not None:
             node.replace_with(earlier)
@@ -204,17 +196,13 @@ def _range_of(values: tuple[Any, ...], sizes: tuple[Any, ...], node: Node) -> di
     return None if start is None else {"start": start, "end": start + len(values)}
 
 
-def _computed_inputs(node: Node) -> list[Tensor]:
-    return [tensor for tensor in scopes.present(node.inputs) if not tensor.is_constant]
-
-
 def _picks_from_a_shape(node: Node) -> bool:
-    computed = _computed_inputs(node)
+    computed = reading.computed_inputs(node)
     return len(computed) == 1 and scopes.is_op(computed[0].producer, "Shape")
 
 
 def _frees_a_node(node: Node) -> bool:
-    return any(len(reading.uses(tensor)) == 1 for tensor in _computed_inputs(node))
+    return any(len(reading.uses(tensor)) == 1 for tensor in reading.computed_inputs(node))
 
 
 # The first is the quick way to be rid of most of it, before any other pass spends time there.

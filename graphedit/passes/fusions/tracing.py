@@ -40,7 +40,7 @@ _LARGEST_FILLED = 4096
 
 def is_op(node: Node | None, *op_types: str) -> bool:
     """Whether it is one of these operators of ONNX, in a form that a rewrite can rely on."""
-    if node is None or node.op_type not in op_types or node.outputs[0] is None:
+    if node is None or node.op_type not in op_types or reading.result_of(node) is None:
         return False
     return is_built_in(node)
 
@@ -48,7 +48,9 @@ def is_op(node: Node | None, *op_types: str) -> bool:
 def maker(tensor: Tensor, *op_types: str) -> Node | None:
     """The tensor's producer, if that is one of these."""
     node = tensor.producer
-    return node if is_op(node, *op_types) else None
+    return (
+        node if node is not None and node.op_type in op_types and is_op(node, *op_types) else None
+    )
 
 
 def operands(node: Node) -> list[Tensor]:
@@ -64,8 +66,13 @@ def sole_reader(tensor: Tensor) -> Node | None:
     """The one node that needs its elements, if it is in the same scope and has a result."""
     found = readers(tensor)
     is_private = len(found) == 1 and not tensor.is_output and not reading.is_annotated(tensor)
-    is_usable = is_private and found[0].graph is tensor.graph and any(found[0].outputs[:1])
+    is_usable = is_private and found[0].graph is tensor.graph and reading.result_of(found[0])
     return found[0] if is_usable else None
+
+
+def rank_of(tensor: Tensor) -> int:
+    """0 if it is not proved."""
+    return len(inference.proved(tensor).dims or ())
 
 
 def known_sizes(tensor: Tensor) -> Sizes | None:
@@ -132,7 +139,7 @@ def scaled(tensor: Tensor) -> tuple[Tensor, float] | None:
 
 
 def _keeps_shape(data: Tensor, other: Tensor, result: Tensor) -> bool:
-    own, rank = known_sizes(other), len(inference.proved(data).dims or ())
+    own, rank = known_sizes(other), rank_of(data)
     return (own is not None and set(own) <= {1} and len(own) <= rank) or same_sizes(data, result)
 
 
@@ -182,16 +189,23 @@ def width(tensor: Tensor) -> int:
 
 def reduced_axes(node: Node) -> list[int] | None:
     """The axes of a reduction that keeps them, counted from the back and sorted."""
-    axes, rank = node.argument("axes"), len(inference.proved(operands(node)[0]).dims or ())
+    axes, rank = node.argument("axes"), rank_of(operands(node)[0])
     axes = whole_numbers(axes)
     if not axes or not node.argument("keepdims", 1) or (max(axes) >= 0 and not rank):
         return None
     return sorted(axis - rank if axis >= 0 else axis for axis in axes)
 
 
+def setting_values(given: Any) -> tuple[Any, ...] | None:
+    """A setting as `Node.argument` gives it, as a tuple. None if inference cannot work it out."""
+    if not hasattr(given, "producer"):
+        return tuple(given) if isinstance(given, list | tuple) else (given,)
+    values = inference.proved(given).values
+    return None if values is None or None in values else values
+
+
 def whole_numbers(given: Any) -> list[int] | None:
-    """A list as `Node.argument` gives it, also where inference has worked it out."""
-    if isinstance(given, int | list):
-        return [int(item) for item in np.ravel(given)]
-    values = inference.proved(given).values if hasattr(given, "producer") else None
-    return list(values) if values and all(isinstance(item, int) for item in values) else None
+    """As `setting_values`, if they are whole numbers."""
+    return facts.integers(
+        setting_values(np.ravel(given).tolist() if isinstance(given, list) else given)
+    )

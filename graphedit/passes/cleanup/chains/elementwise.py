@@ -189,7 +189,7 @@ def two_expands(node: Node) -> None:
     if _is_restored(narrow, wide, [known.listed(node, "shape")]):
         node.set_input(0, source)
         return
-    first, second = known.whole_numbers(earlier, "shape"), known.whole_numbers(node, "shape")
+    first, second = known.fixed(earlier, "shape"), known.fixed(node, "shape")
     rank = max(len(first), len(second))
     pairs = zip(*((1,) * (rank - len(own)) + own for own in (first, second)), strict=True)
     node.replace("Expand", source, [b if a == 1 else a for a, b in pairs])

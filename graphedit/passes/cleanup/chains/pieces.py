@@ -88,7 +88,7 @@ def slice_of_one_index(node: Node) -> None:
     if (earlier := known.private_link(node, node.inputs[0], "Slice")) is None:
         return
     source, (axis, (start, _, step)) = earlier.inputs[0], _only_cut(earlier)
-    squeezed = [known.axis_of(source, each) for each in known.whole_numbers(node, "axes")]
+    squeezed = [known.axis_of(source, each) for each in known.fixed(node, "axes")]
     own = known.sizes(source)
     if squeezed != [axis] or step != 1 or not isinstance(start, int) or 0 < axis == len(own) - 1:
         return
@@ -111,7 +111,7 @@ def gather_that_keeps_its_axis(node: Node) -> None:
         return
     source = earlier.inputs[0]
     axis = known.axis_of(source, earlier.argument("axis"))
-    if [known.axis_of(source, each) for each in known.whole_numbers(node, "axes")] == [axis]:
+    if [known.axis_of(source, each) for each in known.fixed(node, "axes")] == [axis]:
         node.replace("Gather", source, [_only_index(earlier)], axis=axis)
 
 
@@ -310,7 +310,7 @@ def slices_as_split(node: Node) -> None:
 
 def _padding(node: Node) -> tuple[list[int], tuple[object, ...]]:
     """How much it adds at each side of each axis, and with what."""
-    pads, mode = known.whole_numbers(node, "pads"), node.argument("mode")
+    pads, mode = known.fixed(node, "pads"), node.argument("mode")
     require(min(pads, default=-1) >= 0 and mode in ("constant", "edge"), "it crops or mirrors")
     require(len(node.inputs) < 4 or node.inputs[3] is None, "it names its axes")
     fill = known.listed(node, "constant_value" if node.graph.opset >= 11 else "value")

@@ -179,7 +179,7 @@ def reduction_and_its_axes(node: Node) -> None:
         return
     source, name = earlier.inputs[0], "axes" if earlier.op_type in _REDUCTIONS else "axis"
     reduced, named = (
-        sorted(known.axis_of(source, axis) for axis in known.whole_numbers(*setting))
+        sorted(known.axis_of(source, axis) for axis in known.fixed(*setting))
         for setting in [(earlier, name), (node, "axes")]
     )
     if reduced and reduced == named:

@@ -67,11 +67,9 @@ class _Folding:
                 self.sizes[node] = values[0]
                 self.waiting.append(node)
             return
-        inputs = node.inputs
-        for tensor in inputs:
-            if tensor is not None and not constants.is_constant(tensor):
-                return
-        if not inputs or not computing.is_foldable(node) or not any(node.outputs):
+        if not reading.reads_only_constants(node):
+            return
+        if not (inputs := node.inputs) or not computing.is_foldable(node) or not any(node.outputs):
             return
         if node.op_type == "Identity" and not storing.is_pinned(node.output):
             node.remove()  # Its readers get the constant itself.

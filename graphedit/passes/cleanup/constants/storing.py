@@ -32,15 +32,18 @@ def _fits_a_constant_node(scope: Graph, dtype: Any) -> bool:
     return schema is not None and arrays.elem_type(dtype) in schema.allowed_elems("T")
 
 
+def can_hold(scope: Graph, dtype: Any) -> bool:
+    """Whether a constant of this type can be put there. A function has no initializers."""
+    return not scopes.is_function(scopes.root_of(scope)) or _fits_a_constant_node(scope, dtype)
+
+
 def can_hold_results(node: Node) -> bool:
     scope, results = node.graph, [t for t in node.outputs if t is not None]
     if scope.opset > 8 and all(map(takes_an_initializer, results)):
         return True
-    if all(t.dtype is None or _fits_a_constant_node(scope, t.dtype) for t in results):
-        return True
     is_folded = node.op_type == "Identity" and results[0].is_output
-    # A function has no initializers.
-    return not is_folded and not scopes.is_function(scopes.root_of(scope))
+    fits = _fits_a_constant_node if is_folded else can_hold
+    return all(t.dtype is None or fits(scope, t.dtype) for t in results)
 
 
 def takes_an_initializer(tensor: Tensor) -> bool:

@@ -84,7 +84,7 @@ def constant_shape(tensor: Tensor | None) -> tuple[int, ...] | None:
     """The shape of a constant that has floats to compute with."""
     if tensor is None or (held := constants.held(tensor)) is None:
         return None
-    shape, is_float = tuple(held.dims), dense_part(held).data_type in _FLOATS
+    shape, is_float = tuple(held.dims[:]), dense_part(held).data_type in _FLOATS
     is_usable = is_float and min(shape, default=1) > 0 and not constants.is_overridable(tensor)
     return shape if is_usable else None
 
@@ -102,15 +102,15 @@ def _batch_norm(node: Node) -> Affine | None:
 
 def affine_at(node: Node) -> Affine | None:
     """For a sound node. It reads no constant."""
-    if node.op_type == BATCH_NORM:
+    if (op_type := node.op_type) == BATCH_NORM:
         return _batch_norm(node)
-    if node.op_type not in ARITHMETIC or node.graph.opset < FIRST_BROADCASTING:
+    if op_type not in ARITHMETIC or node.graph.opset < FIRST_BROADCASTING:
         return None
-    if node.op_type == "Neg":
+    if op_type == "Neg":
         return Affine(node, node.inputs[0])
     data, constant = node.inputs
     if data.is_constant:
-        if node.op_type == "Div" or constant.is_constant:
+        if op_type == "Div" or constant.is_constant:
             return None
         data, constant = constant, data
     if (shape := constant_shape(constant)) is None:

@@ -19,10 +19,11 @@ if TYPE_CHECKING:
 @at("Add")
 def _bias_into_gemm(add: Node) -> None:
     """The bias is not read, so it may be shared, and be a matrix."""
-    for product, bias in add.inputs, add.inputs[::-1]:
+    first, second = add.inputs
+    for product, bias in (first, second), (second, first):
         if (node := product.producer) is None or node.op_type != "MatMul":
             continue
-        if len(product.proved_shape or ()) != 2 or tracing.sole_reader(product) is not add:
+        if tracing.rank_of(product) != 2 or tracing.sole_reader(product) is not add:
             continue
         layer, shape = layer_at(node), constant_shape(bias)
         if layer is None or layer.bias is None or shape is None or len(shape) > 2:

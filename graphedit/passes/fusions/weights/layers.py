@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphedit.passes.fusions import tracing
+from graphedit.passes.fusions.tracing import rank_of
 from graphedit.passes.fusions.weights.affine import (
     BATCH_NORM,
     FIRST_BROADCASTING,
@@ -73,10 +74,6 @@ def _along(grid: Grid, side: int, axis: int, *, is_grouped: bool = False) -> Cha
     return Channels(axis, (groups, grid[1], 1) if side == _ROWS else (groups, 1, grid[2]))
 
 
-def _rank(tensor: Tensor) -> int:
-    return len(tensor.proved_shape or ())
-
-
 def _convolution(node: Node, shape: tuple[int, ...]) -> Layer | None:
     groups, rank = node.argument("group", 1), len(shape)
     if rank < 3 or groups < 1 or shape[0] % groups:
@@ -89,7 +86,7 @@ def _convolution(node: Node, shape: tuple[int, ...]) -> Layer | None:
 
 
 def _gemm(node: Node, shape: tuple[int, ...]) -> Layer | None:
-    if len(shape) != 2 or (node.graph.opset >= _GEMM_OF_ANY_RANK and _rank(node.output) != 2):
+    if len(shape) != 2 or (node.graph.opset >= _GEMM_OF_ANY_RANK and rank_of(node.output) != 2):
         return None
     grid = 1, shape[0], shape[1], 1
     made, read = (_ROWS, _COLUMNS) if node.argument("transB") else (_COLUMNS, _ROWS)
@@ -100,12 +97,12 @@ def _gemm(node: Node, shape: tuple[int, ...]) -> Layer | None:
 def _matmul(node: Node, shape: tuple[int, ...], place: int) -> Layer | None:
     """One of two matrices has the place for a bias that it gets as a Gemm."""
     x = node.inputs[1 - place]
-    if len(shape) < 2 or (place == 0 and _rank(x) < 2):
+    if len(shape) < 2 or (place == 0 and rank_of(x) < 2):
         return None
     grid = math.prod(shape[:-2]), shape[-2], shape[-1], 1
     made, read, axis = (_COLUMNS, _ROWS, -1) if place else (_ROWS, _COLUMNS, -2)
-    channels, rank = (_along(grid, made, axis), _along(grid, read, axis)), _rank(node.output)
-    is_gemm = place and _rank(x) == len(shape) == 2 and node.graph.opset >= FIRST_BROADCASTING
+    channels, rank = (_along(grid, made, axis), _along(grid, read, axis)), rank_of(node.output)
+    is_gemm = place and rank_of(x) == len(shape) == 2 and node.graph.opset >= FIRST_BROADCASTING
     bias = Slot(node, 2) if is_gemm else None
     return Layer(node, x, Slot(node, place), grid, *channels, rank or 1, bool(rank), bias)
 
@@ -113,7 +110,7 @@ def _matmul(node: Node, shape: tuple[int, ...], place: int) -> Layer | None:
 def _norm(node: Node, shape: tuple[int, ...]) -> Layer | None:
     """Its scale serves as the weights, along the last axis or along the channels."""
     x, is_last = node.inputs[0], node.op_type in ("LayerNormalization", "RMSNormalization")
-    rank = _rank(x)
+    rank = rank_of(x)
     if not shape or (not is_last and (len(shape) > 1 or rank < 2)):
         return None
     if node.op_type == BATCH_NORM and affine_at(node) is None:

@@ -30,7 +30,7 @@ _LARGEST_SHIFT = 256
 
 def _held(slot: Slot) -> tuple[AnyTensorProto, np.dtype[Any]]:
     tensor = slot.tensor
-    proto = tensor and constants.held(tensor)
+    proto = None if tensor is None else constants.held(tensor)
     if proto is None or (dtype := arrays.numpy_dtype(arrays.dense_part(proto).data_type)) is None:
         raise DeclinedError("it is computed")
     return proto, dtype
@@ -115,7 +115,11 @@ class Revision:
     def _scaled_weights(self, factors: Array) -> Weight:
         source, limits = self._weights_times(factors), arrays.number_range(self.dtype)
         least = float(limits.smallest_subnormal) * _FEWEST_STEPS
-        if self.strict and self.dtype == np.float16 and (sizes := np.abs(factors[factors != 0])).size:
+        if (
+            self.strict
+            and self.dtype == np.float16
+            and (sizes := np.abs(factors[factors != 0])).size
+        ):
             least = float(limits.smallest_normal) * sizes.max() / sizes.min()
         peak = source.peak(enough=least)
         require(peak <= float(limits.max), "the weights would overflow")

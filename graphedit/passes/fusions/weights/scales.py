@@ -58,7 +58,7 @@ def _fits(affine: Affine, layer: Layer, channels: Channels, path: Sequence[Node]
     if affine.axis is None:
         return affine.keeps_shape() or (not path and affine.rank <= layer.rank)
     if affine.axis > 0:
-        rank = len(affine.data.proved_shape or ()) or layer.rank * (layer.is_ranked and not path)
+        rank = tracing.rank_of(affine.data) or layer.rank * (layer.is_ranked and not path)
         return affine.lies_along(channels.axis, channels.number, rank)
     return affine.lies_along(channels.axis, channels.number, layer.rank)
 
@@ -74,7 +74,7 @@ def _terms_through(affine: Affine, path: Sequence[Node], revision: Revision) -> 
 
 def _private_maker(tensor: Tensor, reader: Node) -> Node | None:
     node = tensor.producer
-    if node is None or tensor is not node.outputs[0]:
+    if node is None or tensor is not reading.result_of(node):
         return None
     return node if tracing.sole_reader(tensor) is reader else None
 
@@ -92,16 +92,17 @@ def _layer_before(
     affine: Affine, tensor: Tensor, path: list[Node]
 ) -> tuple[Layer, list[Node]] | None:
     """`path` leads back from the affine node to the tensor's reader."""
-    node = _private_maker(tensor, path[-1] if path else affine.node)
-    if node is None or len(path) > _FURTHEST:
+    if (node := tensor.producer) is None or node.op_type not in _ON_THE_WAY:
+        return None
+    if node.op_type == "MatMul" and affine.shifts and tracing.rank_of(tensor) != 2:
+        return None  # The commonest case by far: the Add of a bias.
+    if len(path) > _FURTHEST or not _private_maker(tensor, path[-1] if path else affine.node):
         return None
     if _passes(affine, node):
         return _layer_before(affine, node.inputs[0], [*path, node])
     if _is_product_to_pass(affine, node):
         found = (_layer_before(affine, operand, [*path, node]) for operand in node.inputs)
         return next(filter(None, found), None)
-    if node.op_type == "MatMul" and affine.shifts and len(tensor.proved_shape or ()) != 2:
-        return None  # The commonest case by far: the Add of a bias.
     if node.op_type != "Add":
         return (layer, path) if (layer := layer_at(node)) else None
     for operand in tracing.operands(node):
@@ -209,10 +210,11 @@ def _is_folded(fold: Callable[[Affine], None], affine: Affine) -> bool:
 
 
 def fold_affine(node: Node) -> None:
-    if (result := node.outputs[0]) is None:
+    if (result := reading.result_of(node)) is None:
         return
-    follows = any((maker := t.producer) and maker.op_type in _ON_THE_WAY for t in node.inputs)
-    leads = any(reader.op_type in _ON_THE_WAY for reader in reading.uses(result))
+    follows = not _ON_THE_WAY.isdisjoint(reading.maker_types(node))
+    reader = tracing.sole_reader(result)
+    leads = reader is not None and reader.op_type in _ON_THE_WAY
     if not (follows or leads) or (affine := affine_at(node)) is None:
         return
     if not (follows and _is_folded(_fold_backwards, affine)) and leads:
