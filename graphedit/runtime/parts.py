@@ -99,6 +99,29 @@ def _model_of(nodes: list[Node], given: Values, outputs: list[Tensor]) -> Skelet
     return Skeleton(b"").with_model(model)
 
 
+def cut_down(
+    model: ModelProto, graph: Graph, given: Container[Tensor], wanted: Sequence[Tensor]
+) -> None:
+    """Leave in the graph's `model` only what `nodes_between` finds, and what that reads."""
+    nodes = nodes_between(given, wanted)
+    made = {tensor._name for node in nodes for tensor in scopes.present(node._outputs)}
+    read = [*wanted, *(tensor for node in nodes for tensor in scopes.reads(node))]
+    made.update(tensor._name for tensor in read if constants.held(tensor) is not None)
+    used, proto = made.union(tensor._name for tensor in read), model.graph
+
+    def keep(items: Any, is_kept: Callable[[Any], bool]) -> None:
+        kept = list(filter(is_kept, items))
+        del items[:]
+        items.extend(kept)
+
+    keep(proto.node, lambda node: not made.isdisjoint(map(wire.text, node.output)))
+    for named in (proto.input, proto.output, proto.value_info, proto.initializer):
+        keep(named, lambda item: wire.text(item.name) in used)
+    keep(proto.sparse_initializer, lambda item: wire.text(item.values.name) in used)
+    keep(proto.quantization_annotation, lambda item: wire.text(item.tensor_name) in used)
+    del model.training_info[:]
+
+
 class Stepper:
     """Gives the `wanted` tensors in turns, and keeps only what a later turn needs."""
 

@@ -61,7 +61,7 @@ def after_changes(delta: Delta) -> set[Tensor]:
     return found
 
 
-def _counterparts(pair: Pair, delta: Delta, among: set[Tensor]) -> list[Both]:
+def counterparts(pair: Pair, delta: Delta, among: set[Tensor]) -> list[Both]:
     """What each tensor of the edited model may stand for. A shared name alone proves nothing."""
     olds = {tensor._name: tensor for tensor in scopes.tensors_of(delta.old)}
     found = [joint[:2] for joint in delta.joints if joint.old._graph is delta.old]
@@ -91,7 +91,7 @@ def first_divergence(
         among &= after_changes(delta) | set(pending)
     among = {t for t in among if t in pending or delta.varies(t)}
     gaps: dict[Tensor, Deviation] = {}
-    wanted = _counterparts(pair, delta, among)
+    wanted = counterparts(pair, delta, among)
     for (old, new), expected, actual in side_by_side(pair, feeds, wanted):
         if new in pending and pair.outputs[new._name] != old._name:
             continue

@@ -66,6 +66,12 @@ class Doubts:
         return found
 
     def messages(self) -> Iterator[str]:
+        yield from self.about_the_runs()
+        if not self.delta.is_empty:
+            yield from self._about_changes()
+
+    def about_the_runs(self) -> Iterator[str]:
+        """Those that take no further run of the edited model."""
         if self.found.fallback_cause:
             yield (
                 "Compared in onnx.reference, since onnxruntime cannot load a model: "
@@ -81,8 +87,6 @@ class Doubts:
             )
         yield from self._about_outputs()
         yield from self._blanks()
-        if not self.delta.is_empty:
-            yield from self._about_changes()
 
     def _about_outputs(self) -> Iterator[str]:
         outputs = self.found.outputs

@@ -124,13 +124,14 @@ class Examination:
             choices = values.choices(found, is_cheap=sizes.is_cheap)
             yield from ((sampler, *ran) for ran in filter(None, map(referee.first, choices)))
 
-    def _tolerance(self, trial: Trial, output: Output) -> Tolerance:
+    def _tolerance(self, trial: Trial, name: str) -> Tolerance:
         if trial.sort is Sort.PLAIN or self.tolerance.exact:
             return self.tolerance
         if trial.sort is Sort.MASKED:
             return Tolerance(0, math.inf, skips_undefined=True)
         # An output that happens to be small here still carries the errors of larger terms.
-        floor = output.gaps[0].scale if output.gaps else 0.0
+        gaps = self.outputs[name].gaps
+        floor = gaps[0].scale if gaps else 0.0
         aimed = replace(self.tolerance, floor=floor, skips_undefined=True)
         is_extreme = trial.sort is Sort.EXTREME
         return replace(aimed, slack=_EXTREME_SLACK, quantile=0.9) if is_extreme else aimed
@@ -169,7 +170,7 @@ class Examination:
         failures = {}
         for ours, theirs in self.pair.outputs.items():
             output = self.outputs[ours]
-            tolerance = self._tolerance(trial, output)
+            tolerance = self._tolerance(trial, ours)
             gap = deviation(got[ours], wanted[theirs], tolerance)
             if is_everyday:
                 output.variety.see(wanted[theirs])

@@ -1,0 +1,1 @@
+"""Verifying a model on a runtime that only the user's function reaches."""
