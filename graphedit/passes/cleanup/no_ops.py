@@ -63,7 +63,7 @@ def _keeps_shape(node: Node) -> bool:
     return same_shape(node.inputs[0], node.outputs[0])
 
 
-def _broadcasts_to(other: Tensor, data: Tensor, node: Node) -> bool:
+def broadcasts_to(other: Tensor, data: Tensor, node: Node) -> bool:
     """Whether the node's result has the shape of `data`, although it broadcasts `other` too."""
     own = dims(other)
     is_single = own is not None and set(own) <= {1} and len(own) <= len(dims(data) or ())
@@ -226,7 +226,7 @@ def _neutral_operand(node: Node) -> Tensor | None:
     if len(inputs := tuple(node.inputs)) != 2:
         return None
     for data, other in (inputs, inputs[::-1]) if commutes else (inputs,):
-        if uniform(other) == neutral and _broadcasts_to(other, data, node):
+        if uniform(other) == neutral and broadcasts_to(other, data, node):
             is_weight = other.is_constant and known.count(other) > 1
             return None if is_weight and is_end_of_norm(node) else data
     return None
@@ -238,7 +238,7 @@ def _where(node: Node) -> Tensor | None:
     if first is not second and (flag := uniform(condition)) is None:
         return None
     taken, other = (first, second) if first is second or flag else (second, first)
-    fits = all(t is taken or _broadcasts_to(t, taken, node) for t in (condition, other))
+    fits = all(t is taken or broadcasts_to(t, taken, node) for t in (condition, other))
     return taken if fits else None
 
 

@@ -41,12 +41,16 @@ def fuse_gelu(graph: Graph) -> Graph:
     return graph.rewrite(erf_gelu, tanh_gelu)
 
 
-@rule(lambda op, x, *, form: op.Gelu(x, approximate=form))
-def spelled_out_gelu(op: Builder, x: Tensor, form: str) -> Any:
+def gelu_formula(op: Builder, x: Tensor, form: str) -> Any:
     # The gate is scaled first, or the product overflows in float16 where the result does not.
     if form == "tanh":
         return x * ((op.Tanh((x + x * x * x * _CUBIC) * _TANH_SCALE) + 1) * 0.5)
     return x * ((op.Erf(x / _ROOT_2) + 1) * 0.5)
+
+
+@rule(lambda op, x, *, form: op.Gelu(x, approximate=form))
+def spelled_out_gelu(op: Builder, x: Tensor, form: str) -> Any:
+    return gelu_formula(op, x, form)
 
 
 def decompose_gelu(graph: Graph) -> Graph:
