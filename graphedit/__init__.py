@@ -14,6 +14,7 @@ from graphedit.edits.selection import Handles, Selection
 from graphedit.errors import (
     CheckError,
     EditError,
+    FitError,
     GraphEditError,
     LoadError,
     NotFoundError,
@@ -35,6 +36,7 @@ from graphedit.reports.stats import Stats
 from graphedit.rewrite.match import Match
 from graphedit.rewrite.rules import Rule, require, rule
 from graphedit.rewrite.terms import constant
+from graphedit.targets.audit import Audit, Violation
 from graphedit.targets.target import Target
 from graphedit.tensor import Tensor
 from graphedit.transforms.pipeline import Pipeline
@@ -46,6 +48,7 @@ _os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 __version__ = "0.1.0"
 
 __all__ = [
+    "Audit",
     "Builder",
     "Change",
     "CheckError",
@@ -54,6 +57,7 @@ __all__ = [
     "CutPoints",
     "Diff",
     "EditError",
+    "FitError",
     "Graph",
     "GraphEditError",
     "Handles",
@@ -74,6 +78,7 @@ __all__ = [
     "Tensor",
     "VerificationError",
     "VerificationWarning",
+    "Violation",
     "constant",
     "define",
     "example",

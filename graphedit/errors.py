@@ -7,6 +7,10 @@ import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from itertools import islice
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from graphedit.targets.audit import Audit
 
 _OWN = ("graphedit", "contextlib")
 
@@ -33,6 +37,14 @@ class EditError(GraphEditError, ValueError):
 
 class UnknownNameError(NotFoundError, EditError):
     """An edit named something that the model does not have."""
+
+
+class FitError(EditError):
+    """A model cannot be fitted to a target. `audit` has what blocks it in the unchanged graph."""
+
+    def __init__(self, message: str, audit: Audit | None = None) -> None:
+        super().__init__(message)
+        self.audit = audit
 
 
 class CheckError(GraphEditError):

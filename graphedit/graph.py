@@ -28,7 +28,7 @@ from graphedit.rewrite import driver
 from graphedit.runtime import run, sampling
 from graphedit.storage.read import ModelSource, read
 from graphedit.storage.skeleton import Skeleton
-from graphedit.targets import lower
+from graphedit.targets import audit, fit, lower
 from graphedit.targets import opset as versions
 from graphedit.tensor import Tensor
 from graphedit.transforms import assume, batch, extract, inline, prefix, shapes, simplify, split
@@ -184,6 +184,8 @@ class Graph(ScopeState, Chainable, Shown):
     set_batch = batch.set_batch
     convert_opset = versions.convert_opset
     lower = lower.lower
+    audit = audit.audit
+    fit = fit.fit
     simplify = simplify.simplify
     optimize = optimize.optimize
 

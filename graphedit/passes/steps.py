@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from graphedit.core.ir import order, reading, scopes
@@ -12,7 +13,7 @@ from graphedit.core.mutate.editing import group, note_part
 from graphedit.errors import EditError
 from graphedit.passes.common import is_built_in
 from graphedit.rewrite.retyping import Retypings
-from graphedit.rewrite.rules import DeclinedError, Rule
+from graphedit.rewrite.rules import DeclinedError, Rule, require
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node
@@ -86,20 +87,26 @@ class _Sweep:
     """Visits the nodes in order, and at once again those that a rewrite has touched."""
 
     def __init__(
-        self, graph: Graph, steps: Sequence[Step], nearby: Sequence[Step], notes_parts: bool
+        self,
+        graph: Graph,
+        steps: Sequence[Step],
+        nearby: Sequence[Step],
+        notes_parts: bool,
+        start: Callable[[Rewrite | Rule | type[Rewrite]], Rewrite] = _started,
     ) -> None:
         self.graph, self.notes_parts = graph, notes_parts
         self.records = reading.document(graph).journal.records
         started = {
-            step: [(step.name, _started(given)) for given in step.rewrites]
+            step: [(step.name, start(given)) for given in step.rewrites]
             for step in (*nearby, *steps)
         }
         self.everywhere = _Rewrites([named for step in steps for named in started[step]])
         self.again = _Rewrites([named for some in started.values() for named in some])
 
-    def run(self) -> None:
+    def run(self, seeds: Collection[Node] | None = None) -> None:
         start, nodes = len(self.records), order.walk(self.graph)
-        pending = [node for node in reversed(nodes) if self.everywhere[node.op_type]]
+        first = nodes if seeds is None else [node for node in nodes if node in seeds]
+        pending = [node for node in reversed(first) if self.everywhere[node.op_type]]
         waiting, touched, allowance = set(pending), set["Node"](), _MOST_FOR_A_NODE * len(nodes)
         while pending:
             waiting.discard(node := pending.pop())
@@ -157,6 +164,37 @@ class AtOneNode:
     def __call__(self, node: Node) -> None:
         sweeper = _Sweep(node.graph, self._steps, (), False)
         sweeper._visit(node, sweeper.everywhere)
+
+
+def _on_approval(accepts: Callable[[int], bool], given: Rewrite | Rule | type[Rewrite]) -> Rewrite:
+    rewrite = _started(given)
+
+    def apply(node: Node) -> None:
+        records = reading.document(node.graph).journal.records
+        mark, read = len(records), scopes.reads(node)
+        with group(node.graph, "rewrite"):
+            rewrite.apply(node)
+            if len(records) > mark:
+                makers = [tensor.producer for tensor in read if not reading.is_removed(tensor)]
+                wiring.drop_if_dead(makers, upstream=True)
+                require(accepts(mark), "it was not accepted")
+
+    return _Plain(rewrite.op_types, apply)
+
+
+def sweep_from(
+    graph: Graph,
+    seeds: Collection[Node],
+    steps: Sequence[Step],
+    accepts: Callable[[int], bool] | None = None,
+) -> None:
+    """Inside a step of the history: try `steps` at these nodes, and around each change.
+
+    `accepts` gets the journal's length before each rewrite, and has it taken back if it says no.
+    """
+    start = _started if accepts is None else partial(_on_approval, accepts)
+    with collector_paused():
+        _Sweep(graph, steps, (), False, start).run(seeds)
 
 
 def never_settles(names: Iterable[str]) -> EditError:

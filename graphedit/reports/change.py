@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from graphedit.display.card import MOST_ROWS, Card, Shown, Table, Toned, brief, count, plain
-from graphedit.reports.copying import HoldsHandles
+from graphedit.edits.copying import HoldsHandles
 from graphedit.reports.plain_data import plain_data
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from graphedit.core.ir import order, reading, scopes, weight_counts
 from graphedit.display.card import Card, Listing, Shown, Table, brief, byte_count, count, plain
+from graphedit.edits.copying import HoldsHandles
 from graphedit.edits.files import require_model
 from graphedit.edits.selection import Handles
-from graphedit.reports.copying import HoldsHandles
 from graphedit.transforms.split import static_tensors
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from graphedit.core.check import dump
 from graphedit.core.ir import reading, scopes
 from graphedit.core.ir.load import collector_paused
 from graphedit.display.card import MOST_ROWS, Card, Listing, count
+from graphedit.edits.copying import HoldsHandles
 from graphedit.reports import diff_drawing
 from graphedit.reports.change import Change, change_table
-from graphedit.reports.copying import HoldsHandles
 from graphedit.reports.differences import changes
 from graphedit.reports.plain_data import report
 from graphedit.reports.stats import model_name

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from graphedit import limits
 from graphedit.core.infer import inference
 from graphedit.core.ir import reading, scopes
+from graphedit.core.ir.state import NodeState
 from graphedit.core.mutate import build, primitives, wiring
 from graphedit.errors import RunError
 from graphedit.ops import facts
@@ -21,6 +23,8 @@ from graphedit.targets.lowerings.registry import Lowering
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
 
+_MOST_FOLDED_MAKERS = 200
+
 
 def mark(graph: Graph) -> int:
     """Where the open step stands."""
@@ -30,6 +34,16 @@ def mark(graph: Graph) -> int:
 def added_since(graph: Graph, start: int) -> list[Node]:
     added = primitives.nodes_added_since(reading.document(graph), start)
     return scopes.in_order({node for node in added if not reading.is_removed(node)})
+
+
+def touched_since(graph: Graph, start: int) -> set[Node]:
+    """The nodes that were added, changed or removed."""
+    records = reading.document(graph).journal.records[start:]
+    return {record[1] for record in records if _is_node(record[1])}
+
+
+def _is_node(subject: object) -> bool:
+    return isinstance(subject, NodeState)
 
 
 def drop_unused_makers(tensors: list[Tensor]) -> None:
@@ -50,6 +64,9 @@ def _as_result(old: Tensor | None, given: Any) -> Tensor | None:
 def apply(lowering: Lowering, node: Node) -> None:
     """Inside a step, which has to be rolled back if this raises."""
     scope, read = node.graph, scopes.reads(node)
+    for tensor in scopes.present(node.inputs):
+        is_typed = inference.fact(tensor).is_typed
+        require(is_typed, f"the element type of {tensor.name!r} is not known")
     start = mark(scope)
     with replacing(node) as replacement:
         built = lowering.build(scope.op, node)
@@ -107,3 +124,34 @@ def fold(node: Node, growth: int | None = None) -> bool:
     storing.store(node, values)
     drop_unused_makers(read)
     return True
+
+
+def is_known(node: Node, known: Collection[Node]) -> bool:
+    """Whether its values follow from constants, fixed sizes and the values of `known` nodes."""
+    if node.op_type == "Constant" or not is_built_in(node):
+        return False
+    return computing.is_ready(node, known) or _inferred_value(node) is not None
+
+
+def fold_operands(node: Node) -> None:
+    """Make constants of those of its inputs that are known before the model runs."""
+    for tensor in scopes.present(node.inputs):
+        if not reading.is_removed(tensor):
+            for maker in scopes.in_order(_known_makers(tensor)):
+                if not reading.is_removed(maker):
+                    fold(maker)
+
+
+def _known_makers(tensor: Tensor) -> set[Node]:
+    """The nodes that make it, if nothing but constants and fixed sizes goes into them."""
+    pending, found = [tensor], set["Node"]()
+    while pending:
+        maker = (tensor := pending.pop()).producer
+        if tensor.is_constant or maker in found:
+            continue
+        if maker is None or len(found) > _MOST_FOLDED_MAKERS or not is_built_in(maker):
+            return set()
+        found.add(maker)
+        if _inferred_value(maker) is None:
+            pending += scopes.reads(maker)
+    return found

@@ -1,36 +1,41 @@
-"""Moving a model to another opset, node by node. `ops/versions/` knows how each operator moves."""
+"""`convert_opset`: each node steps across the versions, and one that cannot is lowered first."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from onnx import IR_VERSION, defs
+from onnx import IR_VERSION
 
 from graphedit.core.check.ir_version import need
-from graphedit.core.infer import inference
-from graphedit.core.ir import constants, order, reading, scopes
-from graphedit.core.mutate import build, declaring, graft, header, primitives, wiring
-from graphedit.core.mutate.editing import edit
+from graphedit.core.ir import reading, scopes
+from graphedit.core.ir.load import collector_paused
+from graphedit.core.mutate import header
+from graphedit.core.mutate.editing import edit, group
 from graphedit.edits.files import require_model
-from graphedit.edits.replace import Replacement
 from graphedit.errors import EditError
-from graphedit.ops import facts, schemas, versions
-from graphedit.storage import arrays, wire
-from graphedit.targets.drafting import Drafter, Plan
+from graphedit.ops import schemas
+from graphedit.targets import applying, tidying
+from graphedit.targets.conversion import (
+    BlockedNodesError,
+    Conversion,
+    Crossing,
+    is_in_function,
+    require_convertible,
+)
+from graphedit.targets.refusals import by_cause
+from graphedit.targets.routes import Routes
+from graphedit.targets.search import Search
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
     from graphedit.node import Node
 
-_DECOMPOSABLE = {"Gelu": "gelu", "LayerNormalization": "layer_norm", "HardSwish": "hard_swish"}
-# Before this opset, a Constant node holds only floats.
-_CONSTANTS_OF_ANY_TYPE = 9
-
 
 def convert_opset(graph: Graph, version: int, *, ir_version: int | None = None) -> Graph:
     """Move the model, its bodies and its functions to another version of ONNX's operators.
 
-    Each node computes the same afterwards, or a refusal names it. The IR version becomes one
+    Each node computes the same afterwards. One that the other opset cannot express is lowered to
+    nodes that it can, and a refusal lists all for which that fails. The IR version becomes one
     that fits, or `ir_version`.
 
     >>> g = ge.example().convert_opset(17)
@@ -38,19 +43,27 @@ def convert_opset(graph: Graph, version: int, *, ir_version: int | None = None) 
     (17, 8)
     """
     require_model(graph, "convert_opset()")
-    with edit(graph, f"convert_opset {version}"):
-        ir_version = _ir_version(graph, version, ir_version)
-        roots = [graph, *(f for f in reading.local_functions(graph) if f.opset)]
-        _require_convertible(graph, roots, version)
-        conversion = _Conversion(graph, version)
-        for root in roots:
-            conversion.plan(root)
-        with declaring.keeping_output_ranks(graph):
-            header.set_ir_version(graph, ir_version)
-            for root in roots:
-                header.set_opset(root, "", version)
-            conversion.carry_out()
+    with group(graph, f"convert_opset {version}", always=True), collector_paused():
+        try:
+            step_across(graph, version, ir_version)
+        except BlockedNodesError as error:
+            blocked = error.causes
+        else:
+            return graph
+        _lower(graph, blocked, version)
+        try:
+            step_across(graph, version, ir_version)
+        except BlockedNodesError as error:
+            raise _refusal(error.causes, {}, version) from None
     return graph
+
+
+def step_across(graph: Graph, version: int, ir_version: int | None = None) -> None:
+    """Lowers nothing, and raises `BlockedNodesError` where it would have to."""
+    with edit(graph, "convert_opset"):
+        ir_version = _ir_version(graph, version, ir_version)
+        require_convertible(graph, version)
+        Conversion(graph, version).run(ir_version)
 
 
 def _ir_version(graph: Graph, opset: int, asked: int | None) -> int:
@@ -65,163 +78,38 @@ def _ir_version(graph: Graph, opset: int, asked: int | None) -> int:
     return asked
 
 
-def _require_convertible(graph: Graph, roots: list[Graph], version: int) -> None:
-    newest, source = defs.onnx_opset_version(), max(root.opset for root in roots)
-    if source > newest:
-        raise EditError(
-            f"The model has opset {source}, and the installed onnx knows 1 to {newest}, so it "
-            "cannot tell what changed. Upgrade onnx."
-        )
-    # Graphs that are kept as they were loaded, with the opset that they are read in.
-    kept = [(info, graph.opset) for info in reading.model_header(graph).training_info]
-    for root in roots:
-        kept += [(a, root.opset) for a in getattr(reading.scope_proto(root), "attribute_proto", ())]
-    for message, opset in kept:
-        for node in wire.messages_in(message, "NodeProto"):
-            steps = versions.steps(wire.text(node.op_type), opset, version)
-            if not scopes.plain_domain(node.domain) and any(step.changes for step in steps):
-                raise EditError(
-                    f"A training graph or a function's default graph has a {node.op_type} node, "
-                    f"which differs at opset {version}. Those graphs cannot be converted."
-                )
+def _lower(graph: Graph, blocked: dict[Node, str], version: int) -> None:
+    def has(operator: str) -> bool:
+        return all(schemas.lookup(operator, opset) for opset in (graph.opset, version))
+
+    objection, start = Crossing(graph, version).blocker, applying.mark(graph)
+    search = Search(objection, Routes(has))
+    reasons = {node: search.mend(node) for node in blocked}
+    if stuck := {n: why for n, why in reasons.items() if why and not reading.is_removed(n)}:
+        raise _refusal({node: blocked[node] for node in stuck}, stuck, version)
+    tidying.clean_up_since(graph, start, objection)
+    search.note_lowerings(graph)
 
 
-class _Conversion:
-    """All nodes are planned before any changes, while their types can still be read."""
-
-    def __init__(self, graph: Graph, version: int) -> None:
-        self.version, self.drafter = version, Drafter(graph)
-        self.plans: dict[Node, Plan] = {}
-        # The planned nodes that onnx had no objection to.
-        self.sound: list[Node] = []
-        # Constant nodes that may be left without readers, with what blocks each, if anything.
-        self.constants: dict[Node, str | None] = {}
-
-    def plan(self, root: Graph) -> None:
-        if root.opset == self.version:
-            return
-        for node in order.walk(root):
-            if node.domain or node.function:
-                continue
-            try:
-                self._plan_node(node, root.opset)
-            except versions.BlockedError as error:
-                if node.op_type != "Constant":
-                    raise self._refusal(node, str(error)) from None
-                self.constants[node] = str(error)
-
-    def _plan_node(self, node: Node, opset: int) -> None:
-        if node.op_type == "Constant" and constants.held_by_node(node) is None:
-            self.constants[node] = None
-        source = _last_valid_opset(node.op_type, opset)
-        steps = versions.steps(node.op_type, source, self.version)
-        if not steps:
-            return
-        _require_well_formed(node, source)
-        if versions.takes_any_node(node.op_type, source, self.version):
-            return
-        draft = self.drafter.draft(node, source)
-        if not any(step.changes for step in steps):  # Only its types have to be checked.
-            versions.convert(draft, self.version)
-            return
-        plan = Plan(node, draft)
-        for converted in versions.convert(draft, self.version):
-            plan.add(converted)
-        has_integers = any(w.data_type not in facts.FLOATS for w in plan.graph.initializer)
-        if has_integers and self.version < _CONSTANTS_OF_ANY_TYPE and _is_in_function(node):
-            raise versions.BlockedError("it needs integer constants, which a function lacks there")
-        self.plans[node] = plan
-        if not inference.objection(node):
-            self.sound.append(node)
-
-    def carry_out(self) -> None:
-        were_used = {node for node in self.constants if _is_used(node)}
-        for node, plan in self.plans.items():
-            with Replacement(node) as replacement:
-                _carry_out(plan, replacement)
-        for node, cause in self.constants.items():
-            if not _is_used(node) and (cause or node in were_used):
-                wiring.drop_unused(node)
-            elif cause and not self._make_initializer(node):
-                raise self._refusal(node, cause)
-        for node in self.sound:
-            if not node.is_removed and (problem := inference.objection(node)):
-                raise self._refusal(node, problem)
-
-    def _make_initializer(self, node: Node) -> bool:
-        """Says whether it could. An initializer may have any type that its readers take."""
-        held = constants.held_by_node(node)
-        if held is None or self.version >= _CONSTANTS_OF_ANY_TYPE or _is_in_function(node):
-            return False
-        dense = arrays.dense_part(held)
-        if dense is not held or dense.data_type not in facts.ELEMS:
-            return False
-        with Replacement(node) as replacement:
-            replacement.finish([build.loose_constant(node.graph, node.output.value, "value")])
-        return True
-
-    def _refusal(self, node: Node, cause: str) -> EditError:
-        cure = "Replace that node first, or choose another opset."
-        is_too_old = schemas.lookup(node.op_type, self.version) is None
-        if node.op_type in _DECOMPOSABLE and is_too_old:
-            cure = f"Apply passes.decompose_{_DECOMPOSABLE[node.op_type]} first."
-        elif _is_in_function(node) and not is_too_old:
-            cure = "Apply passes.inline_functions first, or choose another opset."
-        elif cause.endswith(("is not proved", "is not known")):
-            cure = "State it with set_type(), or choose another opset."
+def _refusal(causes: dict[Node, str], unlowered: dict[Node, str], version: int) -> EditError:
+    reasons = {
+        node: cause.rstrip(".") + (f"; {unlowered[node]}" if node in unlowered else "")
+        for node, cause in causes.items()
+    }
+    cures = " ".join(dict.fromkeys(map(_cure, causes, reasons.values())))
+    if len(reasons) > 1:
         return EditError(
-            f"{scopes.label(node)} cannot move to opset {self.version}: {cause.rstrip('.')}. {cure}"
+            f"{len(reasons):,} nodes cannot move to opset {version}.\n{by_cause(reasons)}\n{cures}"
         )
+    ((node, reason),) = reasons.items()
+    return EditError(f"{scopes.label(node)} cannot move to opset {version}: {reason}. {cures}")
 
 
-def _is_used(node: Node) -> bool:
-    return any(tensor and scopes.is_used(tensor) for tensor in node.outputs)
-
-
-def _is_in_function(node: Node) -> bool:
-    return scopes.is_function(scopes.root_of(node.graph))
-
-
-def _last_valid_opset(op_type: str, opset: int) -> int:
-    """A node that outlived its operator, as an Upsample at opset 11, means what it last meant."""
-    defined = schemas.versions(op_type)
-    is_gone = len(defined) > 1 and opset >= defined[-1] and not schemas.latest(op_type)
-    return defined[-1] - 1 if is_gone else opset
-
-
-def _require_well_formed(node: Node, source: int) -> None:
-    """A node from before its operator, as onnxruntime's LayerNormalization, is the first one."""
-    is_users = ("", node.op_type) in schemas.defined and not schemas.lookup(node.op_type, source)
-    if not source or is_users:
-        raise versions.BlockedError("its own opset does not say what it computes")
-    defined, count = schemas.versions(node.op_type), len(node.outputs)
-    schema = schemas.definition(node.op_type, max([source, *defined[:1]]))
-    given = list(reading.node_proto(node).attribute)
-    if schema and source < schema.since:  # What it has besides is checked at the target.
-        given = [a for a in given if a.name in schema.attributes]
-    if problem := schema and schema.violation(node.inputs, count, given):
-        raise versions.BlockedError(f"it is invalid already, as {node.op_type} {problem}")
-
-
-def _carry_out(plan: Plan, replacement: Replacement) -> None:
-    """A node that keeps its operator and its outputs is changed in place."""
-    node, protos = replacement.node, plan.graph.node
-    known = {f"in{index}": tensor for index, tensor in enumerate(node.inputs)}
-    copier = graft.Graft(node.graph, known, replacement.prefix)
-    for weight in plan.graph.initializer:
-        copier.constant(weight)
-    *earlier, last = protos
-    outputs = [f"out{index}" if tensor else "" for index, tensor in enumerate(node.outputs)]
-    is_in_place = plan.successor == len(earlier) and last.op_type == node.op_type
-    if not is_in_place or list(last.output) != outputs:
-        made = [copier.node(proto) for proto in protos]
-        results = [copier.known.get(name) for name in outputs]
-        replacement.finish(results, successor=made[plan.successor])
-        return
-    for proto in earlier:
-        copier.node(proto)
-    inputs = tuple(map(copier.resolve, last.input))
-    if inputs != node.inputs:
-        wiring.connect(node, inputs)
-    if list(last.attribute) != list(reading.node_proto(node).attribute):
-        primitives.set_attribute_protos(node, last.attribute)
+def _cure(node: Node, cause: str) -> str:
+    if is_in_function(node):
+        return "Apply passes.inline_functions first, or choose another opset."
+    if "is not proved" in cause or "is not known" in cause:
+        return "State it with set_type(), or choose another opset."
+    return (
+        "Replace such a node first, or choose another opset. With fix_dims(), more can be lowered."
+    )

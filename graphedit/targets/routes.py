@@ -40,6 +40,10 @@ class Routes:
         maybe = sum(min(costs[name], _MOST_IF_SOMETIMES) for name in lowering.sometimes)
         return penalty + lowering.cost + sum(costs[n] for n in lowering.always) + _SOMETIMES * maybe
 
+    def knows(self, operator: str) -> bool:
+        """Whether the operator has lowerings, be they of use here or not."""
+        return operator in self._known
+
     def of(self, operator: str) -> Sequence[Lowering]:
         if operator not in self._sorted:
             found = [w for w in self._known.get(operator, ()) if self._cost(w) < math.inf]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from graphedit.core.infer import inference
 from graphedit.core.ir import order, reading
 from graphedit.core.mutate import build
 from graphedit.core.mutate.editing import group, note
@@ -18,7 +19,7 @@ from graphedit.passes.common import is_built_in
 from graphedit.passes.steps import AtOneNode
 from graphedit.rewrite.retyping import Retypings
 from graphedit.rewrite.rules import DeclinedError, Rule
-from graphedit.targets import applying
+from graphedit.targets import applying, definitions
 from graphedit.targets.lowerings.operands import afford
 from graphedit.targets.lowerings.registry import Lowering, operator_name
 from graphedit.targets.routes import Routes
@@ -58,12 +59,18 @@ class Search:
         self._used: list[tuple[str, Lowering | Rule]] = []
         self._failures = 0
 
-    def mend(self, node: Node, first: Callable[[Node], object] | None = None) -> str | None:
-        """None if it can stay or has been replaced, and else why not. `first` is the only way."""
+    def mend(self, node: Node) -> str | None:
+        """None if it can stay or has been replaced, and else why not."""
         self._failures = 0
-        if first is not None:
-            return self._attempt(_Way(None, first), node, ())
         return self._mend(node, ())
+
+    def apply_rule(self, rule: Rule, root: Node) -> None:
+        """Rewrite at a node that may itself stay, if all that comes of it can stay too."""
+        self._failures = 0
+        self._attempt(self._by_rule(rule), root, ())
+
+    def _by_rule(self, rule: Rule) -> _Way:
+        return _Way(rule, partial(rule._rewrite_at, retypings=self._retypings))
 
     def mend_all(self, graph: Graph) -> dict[Node, str]:
         """Gives the nodes that cannot stay and cannot be replaced, each with the reason."""
@@ -78,6 +85,8 @@ class Search:
             return None
         if not self.rules and (problem := _unfit_for_lowering(node)):
             return problem
+        if not path and not self.rules and (problem := inference.objection(node)):
+            return f"it is invalid: {problem.rstrip('.')}"
         reasons: list[str] = []
         for way in self._ways(node, path):
             if self._failures > _MOST_FAILURES or len(path) > _MOST_DEPTH:
@@ -90,7 +99,7 @@ class Search:
     def _ways(self, node: Node, path: tuple[object, ...]) -> Iterator[_Way]:
         for rule in self.rules:
             if rule not in path:
-                yield _Way(rule, partial(rule._rewrite_at, retypings=self._retypings))
+                yield self._by_rule(rule)
         if _unfit_for_lowering(node):
             return
         yield _Way(None, applying.fold)
@@ -99,6 +108,10 @@ class Search:
         for lowering in self.routes.of(operator_name(node)):
             if lowering.nests or lowering not in path:
                 yield _Way(lowering, partial(applying.apply, lowering))
+        if not self.routes.knows(operator_name(node)) and (body := definitions.of(node)):
+            yield _Way(body, partial(applying.apply, body))
+        if not path:
+            yield _Way(None, applying.fold_operands)
 
     def _attempt(self, way: _Way, node: Node, path: tuple[object, ...]) -> str | None:
         """Gives "" if the way does not apply there."""
@@ -129,7 +142,7 @@ class Search:
         return f"no lowering of {operator} leads anywhere else"
 
     def note_lowerings(self, graph: Graph) -> None:
-        """Have the history say what was used, and where that holds."""
+        """Have the history say what was used since the last call, and where that holds."""
         self._retypings.warn()
         for (operator, source), times in Counter(self._used).items():
             text = f"{count(times, f'{operator} node')} by {source.name}."
@@ -137,10 +150,7 @@ class Search:
                 text += f" It holds where {source.holds}." * bool(source.holds)
                 text += f" It is approximate: off by {source.error}." * bool(source.error)
             note(graph, text)
-
-    @property
-    def is_approximate(self) -> bool:
-        return any(isinstance(source, Lowering) and source.error for _, source in self._used)
+        self._used, self._retypings = [], Retypings()
 
 
 def _through(made: Node, reason: str) -> str:

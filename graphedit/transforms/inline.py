@@ -80,7 +80,7 @@ def _call(node: Node, function: Graph, prefix: str) -> list[Tensor]:
     proto = dump.function_proto(function)
     proto.ClearField("value_info")  # It may suit another call.
     _require_settled_defaults(proto, node)
-    _bind_attributes(proto, node)
+    bind_attributes(proto, node)
     names = map(wire.text, proto.input)
     known = dict(zip(names, chain(node.inputs, repeat(None)), strict=False))
     return Graft(scope, known, prefix).contents(proto)
@@ -121,7 +121,7 @@ def _is_always_set(function: Graph, name: str) -> bool:
     return True
 
 
-def _bind_attributes(function: FunctionProto, call: Node) -> None:
+def bind_attributes(function: FunctionProto, call: Node) -> None:
     given = {a.name: a for a in (*function.attribute_proto, *dump.node_proto(call).attribute)}
     for node in list(wire.messages_in(function, "NodeProto")):
         for index in reversed(range(len(node.attribute))):

@@ -20,7 +20,7 @@ from graphedit.core.mutate.editing import edit
 from graphedit.core.mutate.reconcile import reconcile
 from graphedit.edits import model_parts
 from graphedit.edits.files import require_model
-from graphedit.errors import EditError, RunError, VerificationError, warn
+from graphedit.errors import EditError
 from graphedit.ops.registry import NEWEST_OPSET
 from graphedit.progress import progress
 from graphedit.runtime.session import THROUGH_FILES
@@ -32,8 +32,8 @@ from graphedit.storage.sources import scratch_folder
 from graphedit.storage.write import write
 from graphedit.transforms import growth
 from graphedit.transforms.shield import Shield
+from graphedit.verify.confirming import confirm
 from graphedit.verify.pairing import ManyFeeds
-from graphedit.verify.verify import RandomModelError
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -78,7 +78,7 @@ def simplify(graph: Graph, *, feeds: ManyFeeds = None, **options: Any) -> Graph:
                 _follow(graph, *_without_growth(graph, options))
             if opset is not None and opset != graph.opset:
                 graph.convert_opset(opset)
-            _confirm(graph, reference, feeds)
+            confirm(graph, reference, feeds, "onnxsim", "simplified")
     return graph
 
 
@@ -218,24 +218,3 @@ def _silenced() -> Iterator[None]:
                 stack.callback(os.dup2, original, 2)
                 os.dup2(stack.enter_context(open(os.devnull, "wb")).fileno(), 2)
         yield
-
-
-def _confirm(graph: Graph, reference: Graph, feeds: ManyFeeds) -> None:
-    try:
-        graph.verify(reference, feeds)
-        return
-    except RandomModelError as error:
-        cause: Exception = error
-    except VerificationError as error:
-        message = f"onnxsim changed the results, so nothing was simplified. {error}"
-        raise VerificationError(message, error.first_divergence) from None
-    except RunError as error:
-        try:
-            reference.verify(reference, feeds)
-        except RunError:
-            cause = error
-        else:
-            message = f"onnxsim broke the model, so nothing was simplified. {error}"
-            raise VerificationError(message) from None
-    message = f"The simplified model could not be compared with the original. {cause}"
-    warn(message)

@@ -14,10 +14,6 @@ from onnx import numpy_helper
 from onnx.backend.test.case import node as node_cases
 
 import graphedit as ge
-from graphedit.core.mutate.editing import group
-from graphedit.targets.lowerings.registry import operator_name
-from graphedit.targets.routes import Routes
-from graphedit.targets.search import Search
 from tests.support import run
 from tests.targets.lowerings.support import BASIC, assert_equal_outputs
 
@@ -78,15 +74,7 @@ def _pinned(model, feeds):
 
 
 def fitted(model):
-    g = ge.load(model)
-    if g.opset < 13:
-        g.convert_opset(13)
-    with group(g, "fit"):
-        stays = lambda node: operator_name(node) in [*BASIC, "Constant"]  # noqa: E731
-        search = Search(lambda n: None if stays(n) else "no", Routes(BASIC.__contains__))
-        if stuck := search.mend_all(g):
-            raise ge.EditError("; ".join(stuck.values()))
-    return g.convert_opset(13)
+    return ge.load(model).fit(ge.Target("basic", ops=BASIC, opset=13), verify=False)
 
 
 def outcome(model, feeds, expected):

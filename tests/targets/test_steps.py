@@ -6,6 +6,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import graphedit as ge
+from graphedit.targets.opset import step_across
 from tests.support import assert_same, floats, graph, model, ops, refused, run, sampled
 
 NEWEST = pytest.mark.needs(onnx="1.24")
@@ -256,7 +257,7 @@ BLOCKED = [
     blocked(11, 10, "float[2] x, bool c", f"y = If(c) <{BRANCHES}>", r"float32\[2\] and"),
     blocked(11, 10, "float[4] x, int64[2] i", "y = Gather(x, i)", "may be negative"),
     blocked(11, 10, "int64[2] i, int64 d, float[2] v", "y = OneHot(i, d, v)", "may be negative"),
-    blocked(11, 10, "float[4] x, int64[K] s", "a = Reshape(x, s) y = Concat<axis=-1>(a)", "set_type"),
+    blocked(11, 10, "float[4] x, int64[K] s", "a = Reshape(x, s) y = Concat<axis=-1>(a)", "not proved"),
     blocked(14, 13, "int32[2] x", "y = Relu(x)", "int32"),
     blocked(14, 13, "seq(float[2]) x", "y = Identity(x)", "seq"),
     blocked(12, 13, "int32[2] x", "y = Erf(x)", "int32", NEWEST),
@@ -290,8 +291,8 @@ BLOCKED = [
 @pytest.mark.parametrize(("source", "target", "text", "weights", "cause"), BLOCKED)
 def test_a_node_that_cannot_cross_is_refused(source, target, text, weights, cause):
     g = graph(text, source, 10, **weights)
-    with refused(g, f"cannot move to opset {target}: .*{cause}"):
-        g.convert_opset(target)
+    with refused(g, f"cannot move: .*{cause}"):
+        step_across(g, target)
 
 
 def test_operators_of_onnxruntime_stay_where_it_has_them():

@@ -51,8 +51,8 @@ def test_constants_of_an_old_model_stay_constant():
 
 
 def test_a_refusal_names_the_operator():
-    g = graph("(float[N] x) => (float[N] y) { y = Gelu(x) }", 20, 9)
-    with refused(g, "Gelu node 'n_y'.*decompose_gelu"):
+    g = graph("(float[N] x) => (float8e4m3fn[N] y) { y = Cast<to = 17>(x) }", 20, 9)
+    with refused(g, "Cast node 'n_y' cannot move to opset 17.*float8"):
         g.convert_opset(17)
     with refused(g, "no opset 99"):
         g.convert_opset(99)

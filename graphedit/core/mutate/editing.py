@@ -169,6 +169,14 @@ def note_part(scope: Graph, label: str, start: int) -> None:
         journal.parts.append((Recurring(label), start, len(journal.records)))
 
 
+@contextmanager
+def recurring_part(scope: Graph, label: str) -> Iterator[None]:
+    """Add these edits, if there are any, to what the history shows under this label."""
+    start = len(scope._doc.journal.records)
+    yield
+    note_part(scope, label, start)
+
+
 def note(scope: Graph, text: str) -> None:
     """Have the history show a sentence under the step that is open."""
     journal = scope._doc.journal

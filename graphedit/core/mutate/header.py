@@ -89,6 +89,16 @@ def import_domain(scope: Graph, domain: str, version: int | None) -> int:
     return version
 
 
+def drop_imports(root: Graph, domains: Container[str]) -> None:
+    holder = wire.clone(_holder(root))
+    assert not isinstance(holder, GraphProto)
+    kept = [entry for entry in holder.opset_import if entry.domain not in domains]
+    if len(kept) < len(holder.opset_import):
+        del holder.opset_import[:]
+        holder.opset_import.extend(kept)
+        _store(root, holder)
+
+
 def keep_functions(scope: Graph, wanted: Container[Graph]) -> None:
     """Drop the model's other local functions."""
     doc = scope._doc
