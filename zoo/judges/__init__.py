@@ -1,0 +1,1 @@
+"""Real runtimes that judge a fitted model. They share no code with graphedit."""
