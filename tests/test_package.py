@@ -24,7 +24,8 @@ def test_the_demo_runs_from_the_wheel(tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         names = set(archive.namelist())
     sources = {path.relative_to(ROOT).as_posix() for path in (ROOT / "graphedit").rglob("*.py")}
-    assert names >= {"graphedit/py.typed", *sources}
+    presets = {path.relative_to(ROOT).as_posix() for path in (ROOT / "graphedit").rglob("*.toml")}
+    assert presets and names >= {"graphedit/py.typed", *sources, *presets}
     assert all(name.startswith("graphedit") for name in names)
 
     home = tmp_path / "venv"
@@ -42,5 +43,6 @@ def test_the_demo_runs_from_the_wheel(tmp_path):
 
     imported = run(python, "-c", "import graphedit; print(graphedit.__file__)")
     assert Path(imported).resolve().is_relative_to(home.resolve())
+    assert run(python, "-c", "import graphedit; print(graphedit.targets.qnn.name)") == "qnn"
     assert "Converted 6 of 8 MatMuls" in run(scripts / "graphedit", "demo")
     assert (tmp_path / "example.conv.onnx").exists()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -39,13 +40,36 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
         )
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        fields = tomllib.loads(data.decode("utf-16" if is_wide else "utf-8-sig"))
+        text = data.decode("utf-16" if is_wide else "utf-8-sig")
+    except UnicodeError as error:
+        raise LoadError(f"{label} is not UTF-8 text: {error}. Save it as UTF-8.") from None
+    try:
+        fields = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise LoadError(f"{label} is not valid TOML: {error}.") from None
-    version = fields.pop("format", FORMAT)
-    if version != FORMAT:
-        raise LoadError(f"{label} has format {version!r:.40}, and this graphedit reads {FORMAT}.")
+        raise LoadError(f"{label} is not valid TOML: {error}.{_quoted_line(text, error)}") from None
+    if not fields:
+        # Any model would fit it.
+        raise LoadError(f'{label} is empty. A target has keys such as ops = ["Conv", "Relu"].')
+    _check_format(label, fields.pop("format", FORMAT))
     return {"name": Path(label).stem, **fields}
+
+
+def _quoted_line(text: str, error: Exception) -> str:
+    """Its repr shows what an editor hides, such as a no-break space."""
+    found = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(found[1]) - 1].rstrip("\r") if found else ""
+    return f" That line is {line!r:.120}." if line else ""
+
+
+def _check_format(label: str, version: object) -> None:
+    if type(version) is not int or version < 1:
+        raise LoadError(
+            f"{label}: format is a whole number, not {version!r:.40}. Write format = 1."
+        )
+    if version > FORMAT:
+        raise LoadError(
+            f"{label} has format {version}, and this graphedit reads {FORMAT}. Upgrade graphedit."
+        )
 
 
 def write(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from graphedit.errors import EditError
 from graphedit.targets import bounds, measures, names, settings
 from graphedit.targets.implied import NotProvedError
+from graphedit.targets.lowerings.registry import operator_name
 
 if TYPE_CHECKING:
     from graphedit.node import Node
@@ -24,7 +25,7 @@ class Cause(NamedTuple):
 
 def causes(target: Target, node: Node) -> list[Cause]:
     """What `ops`, `limits`, `max_rank` and `dtypes` have against the node, its bodies aside."""
-    operator = names.operator_of(node)
+    operator = operator_name(node)
     if operator == "Constant":
         return []
     found = []

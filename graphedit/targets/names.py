@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto, defs
@@ -13,9 +13,6 @@ from graphedit.errors import EditError, UnknownNameError, suggestion
 from graphedit.ops import runtime_schemas, schemas, spelling
 from graphedit.storage import arrays
 
-if TYPE_CHECKING:
-    from graphedit.node import Node
-
 _OPERATOR = re.compile(r"[\w.\-]+")
 # A file may name these though the installed onnx is too old for them.
 _RECENT = (
@@ -23,10 +20,6 @@ _RECENT = (
     "LinearAttention Log1p LogCumSumExp Pack SwiGLU Swish TensorScatter Unpack"
 ).split()
 _DTYPES = "float32 float16 bfloat16 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64 bool"
-
-
-def operator_of(node: Node) -> str:
-    return f"{domain}.{node.op_type}" if (domain := node.domain) else node.op_type
 
 
 def split(operator: str) -> tuple[str, str]:

@@ -124,6 +124,7 @@ class Target(Shown):
         fields = files.read(path)
         try:
             _require_known(fields, _FIELDS[:-1], "A target's file has no key")
+            _check_limits_table(fields.get("limits"))
             return cls(**fields)
         except EditError as error:
             raise LoadError(f"{os.fspath(path)}: {error}") from None
@@ -234,6 +235,20 @@ def _require_known(given: Iterable[str], known: list[str], problem: str) -> None
     for key in given:
         if key not in known:
             raise UnknownNameError(f"{problem} {key[:80]!r}.{suggestion(key, known)}")
+
+
+def _check_limits_table(table: object) -> None:
+    """Two slips that TOML's syntax invites."""
+    standard = {name.capitalize() for name in names.standard_operators()}
+    for key, entry in table.items() if isinstance(table, dict) else ():
+        if key in _FIELDS:
+            raise EditError(f"{key} stands below [limits], and so inside it. Move it above.")
+        is_nested = isinstance(entry, dict) and any(isinstance(v, dict) for v in entry.values())
+        if is_nested and key.islower() and key.isalnum() and key.capitalize() not in standard:
+            raise EditError(
+                f"Under [limits], {key[:80]!r} is no operator. Put a name with a domain in quotes, "
+                'as in "com.microsoft.Gelu" = { rank = [3] }.'
+            )
 
 
 def _operators(given: Any) -> frozenset[str]:
