@@ -145,7 +145,7 @@ def in_type_of(tensor: Tensor, model: Tensor) -> Any:
     return op.CastLike(tensor, model)
 
 
-def _spelled_out(node: Node) -> list[Tensor | None]:
+def spelled_out(node: Node) -> list[Tensor | None]:
     """onnxruntime writes the operator below opset 17 too, where no schema gives the defaults."""
     op, (x, scale, *bias), axes = node.graph.op, node.inputs, normalized_axes(node)
     # The statistics are taken in float32: the squares of 16-bit floats overflow.
@@ -177,7 +177,7 @@ def _is_decomposable(node: Node) -> bool:
 
 def _decompose(node: Node) -> None:
     with replacing(node) as replacement:
-        replacement.finish(_spelled_out(node))
+        replacement.finish(spelled_out(node))
 
 
 def decompose_layer_norm(graph: Graph) -> Graph:

@@ -249,7 +249,7 @@ def fuse_rms_norm(graph: Graph) -> Graph:
     return _RmsNormFusion().run(graph, "fuse_rms_norm")
 
 
-def _spelled_out(node: Node) -> list[Tensor | None]:
+def spelled_out(node: Node) -> list[Tensor | None]:
     op, (x, scale) = node.graph.op, tracing.operands(node)
     # The squares of 16-bit floats overflow.
     wide = op.Cast(x, to=np.float32) if tracing.width(x) < 4 else x
@@ -259,4 +259,4 @@ def _spelled_out(node: Node) -> list[Tensor | None]:
 
 def decompose_rms_norm(graph: Graph) -> Graph:
     """Replace each RMSNormalization node by ReduceMean and arithmetic."""
-    return decompose_each(graph, "RMSNormalization", _spelled_out)
+    return decompose_each(graph, "RMSNormalization", spelled_out)

@@ -1,0 +1,1 @@
+"""Lowerings of the operators that move, copy and pick elements."""

@@ -1,0 +1,1 @@
+"""Lowerings of the operators that combine the elements along axes."""
