@@ -73,13 +73,17 @@ def to_conv(node: Node, *, adapt: bool = True) -> Node:
                 "Squeeze", builder.convolve(image, image.proved_shape), axes=[2, 3]
             )
         else:
-            result = (
-                builder.any_rank() if product.rank is None else builder.known_rank(product.rank)
-            )
+            result = builder.adapted()
         replacement.finish([builder.add_addend(result)], successor=builder.conv)
         if adapt and scopes.is_op(flatten, "Flatten", "Reshape"):
             wiring.drop_if_dead([flatten], upstream=True)
     return builder.conv
+
+
+def as_convolution(node: Node) -> Tensor:
+    """Builds the node's result with a 1x1 Conv and layout nodes, inside a replacement of it."""
+    builder = _Builder(node, _read(node))
+    return builder.add_addend(builder.adapted())
 
 
 def _numbers(sizes: Sequence[object] | None) -> list[int] | None:
@@ -226,6 +230,10 @@ class _Builder:
             if value.dtype == array.dtype and np.array_equal(value, array):
                 return earlier
         return build.new_constant(source.graph, array, name)
+
+    def adapted(self) -> Tensor:
+        rank = self.product.rank
+        return self.any_rank() if rank is None else self.known_rank(rank)
 
     def known_rank(self, rank: int) -> Tensor:
         product = self.product

@@ -27,7 +27,8 @@ def _rank(tensor: Tensor | None) -> int | None:
     return None if tensor is None or tensor.proved_shape is None else len(tensor.proved_shape)
 
 
-def _matmul_equation(node: Node) -> str:
+def matmul_equation(node: Node) -> str:
+    """Of the Einsum that computes what this MatMul does."""
     left, right = map(_rank, node.inputs)
     if left is None and right in (1, 2):
         return "...j,j->..." if right == 1 else "...j,jk->...k"
@@ -60,7 +61,7 @@ def to_einsum(node: Node, equation: str | None = None) -> Node:
     with nodes.editing(node, "to_einsum"):
         if not scopes.is_op(node, "MatMul") or build.violation(node):
             raise EditError(f"{scopes.label(node)} is not a MatMul. Use replace('Einsum', ...).")
-        equation = _matmul_equation(node) if equation is None else equation
+        equation = matmul_equation(node) if equation is None else equation
         term = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
         found = re.fullmatch(rf"({term}),({term})(?:->({term}))?", str(equation).replace(" ", ""))
         if found is None or not set(found[3] or "") <= set(found[1] + found[2]):

@@ -72,6 +72,13 @@ def lowering(
     return register
 
 
+def to_itself(*operators: str, makes: str, **traits: Any) -> Callable[[Build], dict[str, Lowering]]:
+    """As `lowering`, for one that builds the node's own operator again. There is one for each."""
+    return lambda build: {
+        name: lowering(name, makes=f"{name} {makes}", **traits)(build) for name in operators
+    }
+
+
 def operator_name(node: Node) -> str:
     """As a target writes it: `Relu`, or `com.microsoft.Gelu`."""
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
