@@ -8,6 +8,7 @@ import numpy as np
 
 from graphedit import limits
 from graphedit.core.ir import scopes
+from graphedit.core.ir.state import TensorState
 from graphedit.display.card import byte_count
 from graphedit.rewrite.rules import DeclinedError, require
 from graphedit.storage import arrays
@@ -70,7 +71,7 @@ def is_wanted(node: Node, index: int) -> bool:
 def setting(node: Node, name: str, default: Any = None) -> Any:
     """An attribute, or the value of the constant input of that name, as numbers or a list."""
     value = node.argument(name, default)
-    require(not isinstance(value, type(node.outputs[0])), f"its {name!r} is not constant")
+    require(not isinstance(value, TensorState), f"its {name!r} is not constant")
     return value
 
 
