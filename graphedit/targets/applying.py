@@ -12,6 +12,7 @@ from graphedit.core.infer import inference
 from graphedit.core.ir import reading, scopes
 from graphedit.core.ir.state import NodeState
 from graphedit.core.mutate import build, primitives, wiring
+from graphedit.edits.replace import Replacement, is_standard
 from graphedit.errors import RunError
 from graphedit.ops import facts
 from graphedit.passes.cleanup.constants import computing, storing
@@ -61,6 +62,17 @@ def _as_result(old: Tensor | None, given: Any) -> Tensor | None:
     return result
 
 
+def results_of(lowering: Lowering, replacement: Replacement) -> list[Tensor | None]:
+    """Builds what is to stand for each output of the node that is being replaced."""
+    node = replacement.node
+    if node.subgraphs and not is_standard(node):
+        replacement.before_losing_bodies()
+    built = lowering.build(node.graph.op, node)
+    given = list(built) if isinstance(built, tuple | list) else [built]
+    given += [None] * (len(node.outputs) - len(given))
+    return list(map(_as_result, node.outputs, given))
+
+
 def apply(lowering: Lowering, node: Node) -> None:
     """Inside a step, which has to be rolled back if this raises."""
     scope, read = node.graph, scopes.reads(node)
@@ -69,10 +81,7 @@ def apply(lowering: Lowering, node: Node) -> None:
         require(is_typed, f"the element type of {tensor.name!r} is not known")
     start = mark(scope)
     with replacing(node) as replacement:
-        built = lowering.build(scope.op, node)
-        given = list(built) if isinstance(built, tuple | list) else [built]
-        given += [None] * (len(node.outputs) - len(given))
-        results = list(map(_as_result, node.outputs, given))
+        results = results_of(lowering, replacement)
         kept = {t.producer for t in (*results, *node.outputs) if t is not None}
         spare = [each for each in added_since(scope, start) if each not in kept]
         replacement.finish(results)
