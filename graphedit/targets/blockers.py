@@ -64,6 +64,9 @@ class Blockers:
     def objection(self, node: Node) -> str | None:
         return next((cause.reason for cause in self.of(node)), None)
 
+    def complaints(self, node: Node) -> set[str | None]:
+        return {cause.summary for cause in self.of(node)}
+
     def nodes(self) -> list[Node]:
         """Those that cannot stay, in bodies too."""
         return list(filter(self.of, order.walk(self.graph)))

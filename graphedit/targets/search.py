@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphedit.core.infer import inference
@@ -39,22 +40,34 @@ class _Way(NamedTuple):
 
     source: Lowering | Rule | None
     run: Callable[[Node], object]
+    may_detour: bool = False
 
 
 class _DeadEndError(DeclinedError):
     """A lowering was carried out, and something that it made cannot stay."""
 
 
+class _DetourError(Exception):
+    """A lowering made the node's own operator again, and mended nothing about it."""
+
+
 class Search:
     """Tries the routes depth first, and takes back each that ends at a node which cannot stay.
 
     `objection` gives the reason why a node cannot stay, or None. Use it inside a step.
+    `complaints` names all that is against a node, in words that leave its own values out. With
+    them, a change of settings that mends nothing is tried last, so that no more changes than must.
     """
 
     def __init__(
-        self, objection: Callable[[Node], str | None], routes: Routes, rules: Sequence[Rule] = ()
+        self,
+        objection: Callable[[Node], str | None],
+        routes: Routes,
+        rules: Sequence[Rule] = (),
+        complaints: Callable[[Node], set[str | None]] | None = None,
     ) -> None:
         self.objection, self.routes, self.rules = objection, routes, rules
+        self._complaints = complaints or (lambda node: {objection(node)})
         self._retypings = Retypings()
         self._used: list[tuple[str, Lowering | Rule]] = []
         self._failures = 0
@@ -88,10 +101,16 @@ class Search:
         if not path and not self.rules and (problem := inference.objection(node)):
             return f"it is invalid: {problem.rstrip('.')}"
         reasons: list[str] = []
-        for way in self._ways(node, path):
+        detours: list[_Way] = []
+        for way in chain(self._ways(node, path), detours):
             if self._failures > _MOST_FAILURES or len(path) > _MOST_DEPTH:
                 break
-            if (reason := self._attempt(way, node, path)) is None:
+            try:
+                reason = self._attempt(way, node, path)
+            except _DetourError:
+                detours.append(way._replace(may_detour=True))
+                continue
+            if reason is None:
                 return None
             reasons += filter(None, [reason])
         return reasons[0] if reasons else _unfit_for_lowering(node) or self._no_route(node)
@@ -116,7 +135,9 @@ class Search:
     def _attempt(self, way: _Way, node: Node, path: tuple[object, ...]) -> str | None:
         """Gives "" if the way does not apply there."""
         scope, operator, used = node.graph, operator_name(node), len(self._used)
-        start = applying.mark(scope)
+        start, source = applying.mark(scope), way.source
+        is_retouch = isinstance(source, Lowering) and operator in source.always and not source.nests
+        against = self._complaints(node) if is_retouch and not way.may_detour else set()
         try:
             with group(scope, "lower"):
                 way.run(node)
@@ -124,11 +145,17 @@ class Search:
                     return ""
                 self._used += [(operator, way.source)] if way.source else []
                 made = applying.added_since(scope, start)
+                again = (each for each in made if against and operator_name(each) == operator)
+                if any(against <= self._complaints(each) for each in again):
+                    raise _DetourError
                 for each in made if reading.is_removed(node) else [*made, node]:
                     if (reason := self._mend(each, (*path, way.source))) is not None:
                         raise _DeadEndError(_through(each, reason))
                 if not path:
                     afford(nodes=len(applying.added_since(scope, start)))
+        except _DetourError:
+            del self._used[used:]
+            raise
         except EditError as error:
             del self._used[used:]
             self._failures += isinstance(error, _DeadEndError)

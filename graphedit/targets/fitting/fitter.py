@@ -169,7 +169,9 @@ class Fitter:
 
     def _lower(self, approximate: bool) -> None:
         graph, found = self.graph, self.blockers
-        search = Search(found.objection, Routes(found.has, approximate), self.target.rules)
+        search = Search(
+            found.objection, Routes(found.has, approximate), self.target.rules, found.complaints
+        )
         with recurring_part(graph, "lower"):
             for _ in range(_MOST_ROUNDS):
                 start = applying.mark(graph)

@@ -161,3 +161,21 @@ def test_a_long_transform_is_refused():
     g = ge.load(one_node("DFT", floats(1, 2**16, 1))[0])
     with refused(g, "LOWERED_BYTES"):
         g.lower("DFT")
+
+
+@pytest.mark.parametrize(
+    ("limits", "made"),
+    [
+        ({"group": [1]}, {"Slice": 2, "Conv": 2, "Concat": 1}),
+        ({"dilations": [1]}, {"Conv": 1}),
+        ({"pads": [0]}, {"Pad": 1, "Conv": 1}),
+        ({"strides": [1], "rank": [4]}, {"Unsqueeze": 1, "Conv": 1, "Squeeze": 1, "Slice": 1}),
+    ],
+)
+def test_only_the_settings_that_a_target_limits_are_changed(limits, made):
+    settings = {"strides": [2], "dilations": [2], "pads": [1, 1], "group": 2}
+    operands = floats(1, 4, 12), Fixed(floats(6, 2, 4)), Fixed(floats(6))
+    proto, feeds = one_node("Conv", *operands, **settings)
+    g = ge.load(proto).fit(ge.Target(name="chip", limits={"Conv": limits}))
+    assert ops(g) == made
+    assert_equal_outputs(run(g, feeds), run(proto, feeds))

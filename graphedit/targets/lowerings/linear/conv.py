@@ -93,11 +93,12 @@ def conv_of_blocks(op: Builder, node: Node) -> Any:
     return smaller.build(op)
 
 
-@lowering("Conv", makes=f"Conv Gather? {WINDOWED}", cost=6)
+@lowering("Conv", makes=f"Conv Transpose? Gather? {WINDOWED}", cost=6)
 def conv_without_strides(op: Builder, node: Node) -> Any:
     """A Conv at every position, and a Slice of those that are wanted."""
     conv = windows.read(op, node)
     require(any(window.stride > 1 for window in conv.windows), "it has no strides")
+    conv = _in_blocks(op, conv)
     result = conv.with_windows(stride=1).build(op)
     for axis, window in enumerate(conv.windows, 2):
         result = sliced(op, result, axis, 0, END, window.stride)
@@ -138,7 +139,7 @@ def conv_for_each_tap(op: Builder, node: Node) -> Any:
     return _sum_over_pieces(op, conv, 1)
 
 
-@lowering("Conv", makes=f"Conv Transpose Gather? {WINDOWED}", cost=5, nests=True)
+@lowering("Conv", makes=f"Conv Transpose Gather? {WINDOWED}", cost=5)
 def conv3d_as_conv2d(op: Builder, node: Node) -> Any:
     """A sum of Convs with one axis fewer, which take the planes of the input for a batch."""
     conv = windows.read(op, node)
