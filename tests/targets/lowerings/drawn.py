@@ -5,7 +5,7 @@ from onnx import printer
 
 from graphedit import EditError
 from tests.support import run
-from tests.targets.lowerings.drawing import seeds
+from tests.targets.lowerings.drawing import EFFORT
 from tests.targets.lowerings.support import assert_equal_outputs, assert_lowers, lowered
 
 
@@ -27,7 +27,7 @@ def assert_lowers_drawn(lowering, draw, count=12, declines=None, judge=None):
     `draw(rng)` gives a model and its feeds. `judge` runs the model, if not onnxruntime.
     """
     done = 0
-    for seed in seeds(40 * count):
+    for seed in range(40 * count * EFFORT):
         model, feeds = draw(np.random.default_rng(seed))
         try:
             if judge is None:
@@ -39,6 +39,6 @@ def assert_lowers_drawn(lowering, draw, count=12, declines=None, judge=None):
             if not isinstance(error, EditError) or not any(d in str(error) for d in declines or ()):
                 error.add_note(f"Seed {seed}: {printer.to_text(model.graph.node[-1])}")
                 raise
-        if done == len(seeds(count)):
+        if done == count * EFFORT:
             return
     raise AssertionError(f"It lowered only {done}.")
