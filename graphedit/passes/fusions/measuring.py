@@ -9,12 +9,16 @@ import numpy as np
 if TYPE_CHECKING:
     from graphedit import Builder, Tensor
 
+_FIRST_PART_OF_SHAPE = 15
+
 
 def size_along(op: Builder, tensor: Tensor, axis: int) -> Any:
     """A number if it is proved to be one, and else a tensor of shape `[1]`."""
     shape = tensor.proved_shape
     if shape and isinstance(shape[axis], int):
         return shape[axis]
+    if tensor.graph.opset < _FIRST_PART_OF_SHAPE:
+        return op.Slice(op.Shape(tensor), starts=[axis], ends=[axis + 1 or 2**31 - 1])
     return op.Shape(tensor, start=axis, **({} if axis == -1 else {"end": axis + 1}))
 
 

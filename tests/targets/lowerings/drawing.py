@@ -20,6 +20,10 @@ NUMBERS = [np.float32] * 4 + [np.float64, np.int64, np.int32]
 ANY = [*NUMBERS, np.bool_, np.uint8]
 
 
+def seeds(count):
+    return range(count * EFFORT)
+
+
 @cache
 def runs_opset(opset):
     try:

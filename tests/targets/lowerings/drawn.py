@@ -4,6 +4,8 @@ import numpy as np
 from onnx import printer
 
 from graphedit import EditError
+from graphedit.rewrite.rules import DeclinedError
+from graphedit.targets import lowerings
 from tests.support import run
 from tests.targets.lowerings.drawing import EFFORT
 from tests.targets.lowerings.support import assert_equal_outputs, assert_lowers, lowered
@@ -42,3 +44,18 @@ def assert_lowers_drawn(lowering, draw, count=12, declines=None, judge=None):
         if done == count * EFFORT:
             return
     raise AssertionError(f"It lowered only {done}.")
+
+
+def each_that_applies(operator, model, many_feeds):
+    """The lowerings that did not decline. Each of them has given the right result."""
+    applied = []
+    for lowering in lowerings.by_operator()[operator]:
+        try:
+            assert_lowers(lowering, model, *many_feeds)
+        except DeclinedError:
+            continue
+        except Exception as error:
+            error.add_note(f"{lowering}: {printer.to_text(model)}")
+            raise
+        applied.append(lowering)
+    return applied
