@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from graphedit.core.check import dump
 from graphedit.core.ir import order, reading, scopes
@@ -15,7 +15,7 @@ from graphedit.edits.files import require_model
 from graphedit.edits.selection import Selection
 from graphedit.targets.blockers import Blockers
 from graphedit.targets.fitting.fitter import Obstacle
-from graphedit.targets.fitting.forecast import every_node, forecast
+from graphedit.targets.fitting.forecast import Mendable, Outlook, forecast
 from graphedit.targets.fitting.origins import Origin
 from graphedit.targets.legality import Cause
 from graphedit.targets.target import Target, TargetLike, as_target
@@ -23,13 +23,7 @@ from graphedit.targets.target import Target, TargetLike, as_target
 if TYPE_CHECKING:
     from graphedit import Graph, Node
 
-Mendable = Literal["yes", "with dims", "approximately", "no"]
 _MOST_CAUSES = 60
-
-
-class Outlook(NamedTuple):
-    mendable: Mendable
-    why: str = ""
 
 
 class Violation(HoldsHandles, Shown):
@@ -45,17 +39,20 @@ class Violation(HoldsHandles, Shown):
     reason: str
     cause: str
 
-    def __init__(self, origin: Origin, cause: Cause, outlook: Callable[[], Outlook]) -> None:
+    def __init__(
+        self, origin: Origin, cause: Cause, outlook: Outlook | Callable[[], Outlook]
+    ) -> None:
         (self.node, self.call), self.reason, self.cause = origin, cause.reason, cause.summary
-        self._find_outlook = outlook
+        self._known = outlook
         self._place = "" if self.node is None else _name(self.node)
         self._place += "" if self.call is None else f" in {_name(self.call)}"
         self._operator = None if self.node is None else self.node.op_type
 
-    @cached_property
+    @property
     def _outlook(self) -> Outlook:
-        outlook: Outlook = vars(self).pop("_find_outlook")()
-        return outlook
+        if not isinstance(self._known, Outlook):
+            self._known = self._known()
+        return self._known
 
     @property
     def mendable(self) -> Mendable:
@@ -166,42 +163,38 @@ def explained(violation: Violation, others: int = 0) -> str:
 class _Trial:
     """Runs `fit` on a copy of the model as it was audited, when that is first needed."""
 
-    def __init__(self, graph: Graph, target: Target, found: list[tuple[Origin, Cause]]) -> None:
+    def __init__(self, graph: Graph, target: Target, found: list[Obstacle]) -> None:
         self._graph, self._target, self._found = graph, target, found
-        self._skeleton, self._nodes = dump.skeleton(graph), every_node(graph)
+        self._skeleton, self._nodes = dump.skeleton(graph), _every_node(graph)
 
     @cached_property
-    def _left(self) -> list[dict[object, Obstacle]]:
+    def _left(self) -> dict[object, tuple[Obstacle, Mendable]]:
+        left: dict[object, tuple[Obstacle, Mendable]] = {}
         with load_like(self._graph, self._skeleton) as twin:
-            ours: dict[Node | None, Node] = dict(zip(every_node(twin), self._nodes, strict=True))
-            stages = forecast(twin, self._target)
-        moved = (
-            [each._replace(origin=Origin(*map(ours.get, each.origin))) for each in stage]
-            for stage in stages
-        )
-        return [{_key(each.origin, each.cause): each for each in reversed(s)} for s in moved]
+            ours: dict[Node | None, Node] = dict(zip(_every_node(twin), self._nodes, strict=True))
+            for theirs, mendable in forecast(twin, self._target):
+                moved = theirs._replace(origin=Origin(*map(ours.get, theirs.origin)))
+                left.setdefault(moved.key, (moved, mendable))
+        return left
 
-    def outlook(self, origin: Origin, cause: Cause) -> Outlook:
-        plain, sized, rough = (stage.get(_key(origin, cause)) for stage in self._left)
-        if rough is not None:
-            return Outlook("no", rough.why)
-        if sized is not None:
-            return Outlook("approximately")
-        is_free_input = origin.node is None and cause.kind == "size"
-        return Outlook("with dims" if plain is not None or is_free_input else "yes")
+    def _outlook(self, found: Obstacle) -> Outlook:
+        obstacle, mendable = self._left.get(found.key, (found, "yes"))
+        is_for_another_cause = found.origin.node is not None and obstacle.cause != found.cause
+        return Outlook(mendable, obstacle.why or obstacle.cause.reason * is_for_another_cause)
 
-    def violation(self, origin: Origin, cause: Cause) -> Violation:
-        return Violation(origin, cause, lambda: self.outlook(origin, cause))
+    def violation(self, found: Obstacle) -> Violation:
+        return Violation(found.origin, found.cause, lambda: self._outlook(found))
 
     def hidden(self) -> list[Violation]:
-        shown = {_key(*each) for each in self._found}
-        left = [each for key, each in reversed(self._left[1].items()) if key not in shown]
+        shown = {each.key for each in self._found}
+        left = (each for key, (each, _) in self._left.items() if key not in shown)
         there = (e for e in left if not any(n and reading.is_removed(n) for n in e.origin))
-        return [self.violation(each.origin, each.cause) for each in there]
+        return list(map(self.violation, there))
 
 
-def _key(origin: Origin, cause: Cause) -> object:
-    return cause if origin.node is None else origin
+def _every_node(graph: Graph) -> list[Node]:
+    """In the same order for a model and its copy."""
+    return [node for root in (graph, *reading.local_functions(graph)) for node in order.walk(root)]
 
 
 def audit(graph: Graph, target: TargetLike) -> Audit:
@@ -217,13 +210,14 @@ def audit(graph: Graph, target: TargetLike) -> Audit:
     target = as_target(target)
     with collector_paused():
         blockers = Blockers(require_model(graph, "audit()"), target)
-        found = [(Origin(None), cause) for cause in blockers.of_model()]
+        found = list(map(Obstacle.of_model, blockers.of_model()))
         for node in order.walk(graph):
             if blockers.looks_into(node):
-                found += ((Origin(inner, node), cause) for inner, cause in blockers.in_call(node))
+                inside = blockers.in_call(node)
+                found += (Obstacle(Origin(inner, node), cause) for inner, cause in inside)
             else:
-                found += ((Origin(node), cause) for cause in blockers.of(node))
+                found += (Obstacle(Origin(node), cause) for cause in blockers.of(node))
     if not found:
         return Audit(graph, target, [])
     trial = _Trial(graph, target, found)
-    return Audit(graph, target, (trial.violation(*each) for each in found), trial)
+    return Audit(graph, target, map(trial.violation, found), trial)

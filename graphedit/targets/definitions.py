@@ -5,20 +5,23 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from onnx import FunctionProto, TypeProto
+from onnx import IR_VERSION, FunctionProto, GraphProto, ModelProto, TypeProto
 
 from graphedit.core.check import dump
 from graphedit.core.infer import inference
-from graphedit.core.ir import scopes
+from graphedit.core.ir import reading
+from graphedit.core.mutate.editing import edit
 from graphedit.core.mutate.graft import Graft
-from graphedit.ops import facts, schemas, versions
+from graphedit.ops import facts, schemas
 from graphedit.rewrite.rules import DeclinedError, require
 from graphedit.storage import wire
+from graphedit.targets.conversion import Conversion
 from graphedit.targets.lowerings.registry import Lowering
 from graphedit.transforms.inline import bind_attributes
+from graphedit.verify.pairing import as_graph
 
 if TYPE_CHECKING:
-    from graphedit import Builder, Node
+    from graphedit import Builder, Node, Tensor
 
 
 def of(node: Node) -> Lowering | None:
@@ -34,21 +37,32 @@ def _lowering(op_type: str) -> Lowering:
 
 
 def onnx_definition(op: Builder, node: Node) -> Any:
-    opset = node.graph.opset
-    body = _body(node, opset)
-    written_at = scopes.imports(body).get("", opset)
-    for inner in wire.messages_in(body, "NodeProto"):
-        steps = versions.steps(inner.op_type, written_at, opset)
-        is_alike = not inner.domain and not any(step.changes for step in steps)
-        require(is_alike, f"ONNX defines it with a {inner.op_type} of opset {written_at}")
+    body = _body(node, node.graph.opset)
+    require(all(not inner.domain for inner in body.node), "ONNX defines it in another domain")
     bind_attributes(body, node)
-    given = [*node.inputs, *[None] * len(body.input)]
-    known = dict(zip(body.input, given, strict=False))
-    wanted = list(zip(body.output, node.outputs, strict=False))
-    del body.output[:]
+    known = dict(zip(body.input, [*node.inputs, *[None] * len(body.input)], strict=False))
+    for inner in wire.messages_in(body, "NodeProto"):
+        inner.input[:] = ["" if known.get(name, name) is None else name for name in inner.input]
+    outputs = list(zip(body.output, node.outputs, strict=False))
+    wanted = [name for name, tensor in outputs if tensor is not None]
     copier = Graft(node.graph, known, f"{node.name or node.op_type}/")
-    copier.contents(body)
-    return [tensor and copier.known.get(name) for name, tensor in wanted]
+    made = iter(copier.contents(_at_opset_of(node, body, known, wanted)))
+    return [tensor and next(made) for _, tensor in outputs]
+
+
+def _at_opset_of(
+    node: Node, body: FunctionProto, inputs: dict[str, Tensor | None], outputs: list[str]
+) -> GraphProto:
+    """A body is written at the opset that brought its operator."""
+    graph = GraphProto(name="body", node=body.node, output=[{"name": name} for name in outputs])
+    for name, tensor in inputs.items():
+        if tensor is not None:
+            graph.input.add(name=name, type=facts.type_proto(inference.proved(tensor)))
+    model = ModelProto(ir_version=IR_VERSION, graph=graph, opset_import=body.opset_import)
+    with as_graph(reading.main_graph(node.graph), model) as scratch:
+        with edit(scratch, "convert_opset"):
+            Conversion(scratch, node.graph.opset).run(IR_VERSION)
+        return dump.graph_proto(scratch)
 
 
 def _body(node: Node, opset: int) -> FunctionProto:

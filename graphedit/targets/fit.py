@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
@@ -15,11 +15,10 @@ from graphedit.edits.files import require_model
 from graphedit.errors import EditError, FitError
 from graphedit.runtime.sampling import Dims
 from graphedit.targets import applying, static
-from graphedit.targets.audit import Audit, Outlook, Violation, explained, grouped
+from graphedit.targets.audit import Audit, Violation, explained, grouped
 from graphedit.targets.fitting import checking, sizing
-from graphedit.targets.fitting.fitter import Fitter, Obstacle
-from graphedit.targets.fitting.forecast import forecast
-from graphedit.targets.fitting.origins import Origin
+from graphedit.targets.fitting.fitter import Fitter
+from graphedit.targets.fitting.forecast import Mendable, Outlook, Rated, forecast, rate
 from graphedit.targets.target import Target, TargetLike, as_target
 
 if TYPE_CHECKING:
@@ -28,14 +27,12 @@ if TYPE_CHECKING:
 
 _MOST_LINES = 30
 
-Left = list[tuple[Obstacle, Outlook]]
-
 
 class _StuckError(EditError):
     """Takes the edits back, after which the nodes that block are there to be named."""
 
-    def __init__(self, left: Left, cures: list[str]) -> None:
-        self.left, self.cures = left, cures
+    def __init__(self, graph: Graph, left: Rated) -> None:
+        self.left, self.dims = left, sizing.example(graph)
 
 
 def fit(
@@ -88,73 +85,44 @@ def _fit(
     with recurring_part(graph, "fix_dims"):
         sizing.fix(graph, dims, check.feeds[0] if check.feeds and target.static else None)
     if target.static and static.free_inputs(graph) and not partial:
-        raise _for_want_of_sizes(graph, target, approximate)
+        rated = forecast(graph, target)
+        raise _StuckError(graph, [e for e in rated if not approximate or e[1] != "approximately"])
     with collector_paused():
         fitter.prepare(is_resized=applying.mark(graph) > start)
         fitter.mend(approximate=False)
-    exact = left = fitter.obstacles()
-    if exact and not partial and not approximate:
-        fitter.mend(approximate=True)
-        raise _stuck(graph, exact, fitter.obstacles())
-    if exact and approximate:
-        with check.measuring():
+    left = fitter.obstacles()
+    is_inexact = approximate and bool(left)
+    with check.measuring() if is_inexact else check.confirming():
+        if is_inexact:
             fitter.mend(approximate=True)
-            if (left := fitter.obstacles()) and not partial:
-                raise _stuck(graph, left, left)
-    elif applying.mark(graph) > start:
-        check.confirm()
+            left = fitter.obstacles()
+        if left and not partial:
+            raise _StuckError(graph, rate(fitter, left, approximate))
     if left:
         causes = ", ".join(dict.fromkeys(each.cause.summary for each in left))
         note(graph, f"It does not fit yet, and audit() has more on these: {plain(causes, 600)}.")
 
 
-def _stuck(graph: Graph, left: list[Obstacle], even_so: list[Obstacle]) -> _StuckError:
-    hard = {each.origin for each in even_so}
-    rated = [
-        (each, Outlook("no", each.why) if each.origin in hard else Outlook("approximately"))
-        for each in left
-    ]
-    whys = " ".join(f"{each.cause.reason} {each.why}" for each in left)
-    has_defaults = any(map(constants.is_overridable, graph.initializers))
-    cures = {
-        "approximate=True allows the inexact lowerings that would mend some.": len(left)
-        > len(even_so),
-        f"More can be lowered at fixed sizes: pass {sizing.example(graph)}.": "fixed size" in whys
-        and static.free_inputs(graph),
-        "Inputs with a default are not constant: apply passes.freeze_initializers first.": (
-            has_defaults and "constant" in whys
-        ),
-        "Give the target rules= for the rest, or pass partial=True and then use partition().": hard,
-    }
-    return _StuckError(rated, [cure for cure, applies in cures.items() if applies])
-
-
-def _for_want_of_sizes(graph: Graph, target: Target, approximate: bool) -> _StuckError:
-    """What would still block at some likely sizes is told too."""
-    free = map(static.input_cause, static.free_inputs(graph))
-    sizes = [(Obstacle(Origin(None), cause, ""), Outlook("with dims")) for cause in free]
-    cure = (
-        f"{target.name} needs fixed sizes: pass {sizing.example(graph)}, or feeds of those sizes."
-    )
-    _, exact, rough = forecast(graph, target)
-    told = {each.cause for each, _ in sizes}
-    left = [each for each in (rough if approximate else exact) if each.cause not in told]
-    rest = _stuck(graph, left, rough) if left else _StuckError([], [])
-    return _StuckError(sizes + rest.left, [cure, *rest.cures])
-
-
 def _refusal(graph: Graph, target: Target, stuck: _StuckError) -> FitError:
-    distinct = {
-        (each.origin, each.cause.summary if each.origin.node else each.cause): (each, outlook)
-        for each, outlook in reversed(stuck.left)
-    }
-    found = [
-        Violation(each.origin, each.cause, lambda outlook=outlook: outlook)  # type: ignore[misc]
-        for each, outlook in reversed(distinct.values())
-    ]
-    lines = _lines(grouped(found))
-    message = "\n".join([f"The model does not fit {target.name}.", *lines, " ".join(stuck.cures)])
-    return FitError(message, Audit(graph, target, found))
+    distinct: dict[object, Violation] = {}
+    for (origin, cause, why), mendable in stuck.left:
+        violation = Violation(origin, cause, Outlook(mendable, why))
+        distinct.setdefault((origin, cause.summary if origin.node else cause), violation)
+    lines = _lines(grouped(distinct.values()))
+    cures = " ".join(_cures(graph, {mendable for _, mendable in stuck.left}, stuck.dims))
+    message = "\n".join([f"The model does not fit {target.name}.", *lines, cures])
+    return FitError(message, Audit(graph, target, distinct.values()))
+
+
+def _cures(graph: Graph, outlooks: set[Mendable], dims: str) -> Iterator[str]:
+    if "with dims" in outlooks:
+        yield f"Fix the sizes that are still free, with {dims}."
+    if "approximately" in outlooks:
+        yield "Pass approximate=True to allow inexact lowerings."
+    if "no" in outlooks:
+        if any(map(constants.is_overridable, graph.initializers)):
+            yield "An input with a default is no constant until passes.freeze_initializers."
+        yield "Give the target rules= of your own, or pass partial=True and then use partition()."
 
 
 def _lines(groups: Sequence[Sequence[Violation]]) -> list[str]:

@@ -41,6 +41,8 @@ def convert_opset(graph: Graph, version: int, *, ir_version: int | None = None) 
     >>> g = ge.example().convert_opset(17)
     >>> g.opset, g.ir_version
     (17, 8)
+    >>> len(g.convert_opset(13).find("LayerNormalization"))
+    0
     """
     require_model(graph, "convert_opset()")
     with group(graph, f"convert_opset {version}", always=True), collector_paused():

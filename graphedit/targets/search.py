@@ -9,7 +9,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphedit.core.infer import inference
-from graphedit.core.ir import order, reading
+from graphedit.core.ir import constants, order, reading
 from graphedit.core.mutate import build
 from graphedit.core.mutate.editing import group, note
 from graphedit.display.card import count
@@ -94,7 +94,10 @@ class Search:
         return {node: reason for node, reason in stuck.items() if not reading.is_removed(node)}
 
     def _mend(self, node: Node, path: tuple[object, ...]) -> str | None:
-        if reading.is_removed(node) or self.objection(node) is None:
+        if reading.is_removed(node):
+            return None
+        ill_typed = _type_problem(node) if path else None
+        if not ill_typed and self.objection(node) is None:
             return None
         if not self.rules and (problem := _unfit_for_lowering(node)):
             return problem
@@ -113,7 +116,8 @@ class Search:
             if reason is None:
                 return None
             reasons += filter(None, [reason])
-        return reasons[0] if reasons else _unfit_for_lowering(node) or self._no_route(node)
+        reasons += filter(None, [ill_typed, _unfit_for_lowering(node)])
+        return reasons[0] if reasons else self._no_route(node)
 
     def _ways(self, node: Node, path: tuple[object, ...]) -> Iterator[_Way]:
         for rule in self.rules:
@@ -166,7 +170,9 @@ class Search:
         operator = operator_name(node)
         if lacking := self.routes.lacking(operator):
             return f"lowering {operator} takes {' and '.join(lacking)}"
-        return f"no lowering of {operator} leads anywhere else"
+        if self.routes.knows(operator):
+            return f"no lowering of {operator} applies there"
+        return f"there is no lowering of {operator}"
 
     def note_lowerings(self, graph: Graph) -> None:
         """Have the history say what was used since the last call, and where that holds."""
@@ -187,6 +193,14 @@ def _through(made: Node, reason: str) -> str:
         if reason.startswith("its lowering")
         else (f"its lowering makes {operator_name(made)}, and then {reason}")
     )
+
+
+def _type_problem(node: Node) -> str | None:
+    """A lowering may build an operator on types that it takes only in later opsets."""
+    schema = constants.schema_of(node)
+    elems = [tensor and inference.fact(tensor).elem for tensor in node.inputs]
+    problem = schema and schema.type_violation(elems)
+    return f"at opset {node.graph.opset}, {node.op_type} {problem}" if problem else None
 
 
 def _unfit_for_lowering(node: Node) -> str | None:

@@ -15,6 +15,7 @@ from graphedit.passes.cleanup.no_ops import NO_OPS
 from graphedit.passes.cleanup.shapes import SIZE_OPERANDS
 from graphedit.passes.common import SMALL_BYTES
 from graphedit.passes.fusions.weights.fold import BATCH_NORMS, INTO_WEIGHTS
+from graphedit.passes.fusions.weights.padding import fold_pad
 from graphedit.passes.steps import Step, at, sweep_from
 from graphedit.targets import applying
 
@@ -28,6 +29,7 @@ _FOLDING = Step(
     at("Range")(give_range_scalars),
     at()(lambda node: applying.fold(node, SMALL_BYTES)),
 )
+_PADS = Step(INTO_WEIGHTS.name, fold_pad)
 # No arithmetic is merged: a lowering may rely on how it rounds, or on the order of two factors.
 _LAYOUT_CHAINS = Step(
     "merge_chains",
@@ -46,7 +48,7 @@ _LAYOUT_CHAINS = Step(
 
 def fold_around(graph: Graph, nodes: Iterable[Node]) -> None:
     """Work out what is known before the model runs, at these nodes and in what joins them."""
-    wanted = set(nodes)
+    wanted = {node for node in nodes if not reading.is_removed(node)}
     while wanted:
         owners, start = graph.find(["If", "Loop"]), applying.mark(graph)
         sweep_from(graph, _known_near(graph, wanted), [_FOLDING, INLINE_CONSTANT_IFS])
@@ -100,12 +102,22 @@ class _Tally:
         return self._accept(start, 0)
 
 
-def absorb(graph: Graph, nodes: Iterable[Node], objection: Objection) -> None:
-    """Remove those of the nodes that do nothing, cancel out, or can go into a neighbour."""
+def absorb(graph: Graph, nodes: Iterable[Node], objection: Objection, *, scales: bool) -> None:
+    """Remove those of the nodes that do nothing, cancel out, or can go into a neighbour.
+
+    Only with `scales` does plain arithmetic go into weights, as lowering it changes less.
+    """
     tally = _Tally(graph, objection, nodes)
     made = [tensor for node in tally.unwanted for tensor in scopes.present(node.outputs)]
     seeds = {*tally.unwanted, *(reader for tensor in made for reader in reading.uses(tensor))}
-    steps = [NO_OPS, SIZE_OPERANDS, REPEATED_NODES, CHAINS, BATCH_NORMS, INTO_WEIGHTS]
+    steps = [
+        NO_OPS,
+        SIZE_OPERANDS,
+        REPEATED_NODES,
+        CHAINS,
+        BATCH_NORMS,
+        INTO_WEIGHTS if scales else _PADS,
+    ]
     sweep_from(graph, seeds, steps, tally.has_fallen)
 
 

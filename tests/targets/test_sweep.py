@@ -116,7 +116,8 @@ def test_node_cases_on_both_sides_of_each_version():
         ("resnet", [7, 11, 21]),
         ("resnet_qdq", [13, 21]),
         ("dinov2", [11, 21]),
-        ("distilbert", [12, 21]),
+        ("distilbert", [11, 21]),
+        ("e5", [11, 13, 21]),
         ("whisper", [9, 21]),
         ("smollm", [12, 21]),
     ],
@@ -125,7 +126,4 @@ def test_tiny_models(name, targets):
     original = onnx.load(zoo.path(name))
     many_feeds = zoo.feeds(name), zoo.feeds(name, batch=1, length=1)
     for target in targets:
-        g = ge.load(original)
-        if target < 17:
-            g.apply(ge.passes.decompose_gelu, ge.passes.decompose_layer_norm)
-        assert_same(g.convert_opset(target), original, *many_feeds)
+        assert_same(ge.load(original).convert_opset(target), original, *many_feeds)

@@ -45,15 +45,22 @@ class Check:
             )
         return suitable
 
-    def confirm(self, graph: Graph | None = None) -> bool:
+    def _confirm(self, graph: Graph) -> bool:
         """Says whether the two could be compared."""
         if self.reference is None:
             return False
-        graph, self.feeds = graph or self.graph, self._suitable_feeds()
+        self.feeds = self._suitable_feeds()
         if own := _foreign_operators(graph) - _foreign_operators(self.reference):
             warn(f"The fitted model could not be compared: onnxruntime has no {min(own)}.")
             return False
         return confirm(graph, self.reference, self.feeds or None, "fit()", "fitted")
+
+    @contextmanager
+    def confirming(self) -> Iterator[None]:
+        """Compares at the end, unless something raises or nothing has changed."""
+        yield
+        if applying.mark(self.graph) > self._start:
+            self._confirm(self.graph)
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
@@ -61,7 +68,7 @@ class Check:
         start = applying.mark(self.graph)
         with dump.copy(self.graph) as exact:
             yield
-            is_compared = self.confirm(exact) if start > self._start else bool(self.reference)
+            is_compared = self._confirm(exact) if start > self._start else bool(self.reference)
         if is_compared and applying.mark(self.graph) > start:
             self._measure()
 

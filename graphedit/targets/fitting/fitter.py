@@ -37,7 +37,20 @@ class Obstacle(NamedTuple):
 
     origin: Origin
     cause: Cause
-    why: str
+    why: str = ""
+
+    @classmethod
+    def of_model(cls, cause: Cause, why: str = "") -> Obstacle:
+        return cls(Origin(None), cause, why)
+
+    @property
+    def key(self) -> object:
+        """The same at each stage of `fit`."""
+        return self.cause.summary if self.origin.node is None else self.origin
+
+    @property
+    def is_free_input(self) -> bool:
+        return self.origin.node is None and self.cause.kind == "size"
 
 
 class Fitter:
@@ -150,7 +163,7 @@ class Fitter:
             if fusion.takes & unwanted and (not fusion.makes or found.has(fusion.makes)):
                 self._if_it_helps(fusion.run)
         with recurring_part(self.graph, "absorb"):
-            tidying.absorb(self.graph, found.nodes(), found.objection)
+            tidying.absorb(self.graph, found.nodes(), found.objection, scales=False)
 
     def _if_it_helps(self, run: Callable[[Graph], object]) -> None:
         """Keeps what a pass does only if that leaves fewer nodes that cannot stay."""
@@ -176,9 +189,11 @@ class Fitter:
             for _ in range(_MOST_ROUNDS):
                 start = applying.mark(graph)
                 self._stuck = search.mend_all(graph)
+                if self._stuck:
+                    tidying.absorb(graph, self._stuck, found.objection, scales=True)
+                    tidying.fold_around(graph, self._stuck)
                 if not self._stuck or applying.mark(graph) == start:
                     break
-                tidying.fold_around(graph, self._stuck)
         search.note_lowerings(graph)
 
     def _step_down(self, found: Blockers) -> bool:
@@ -210,7 +225,7 @@ class Fitter:
         found, left = self.blockers, []
         for cause in found.of_model():
             if cause.kind != "opset" or self._unmoved or not self._stuck:
-                left.append(Obstacle(Origin(None), cause, self._why_model(cause)))
+                left.append(Obstacle.of_model(cause, self._why_model(cause)))
         for node, why in self._stuck.items():
             origin, causes = self.origins.of(node), found.of(node)
             # Sizes that are open keep most lowerings away, so they say more than what declined.

@@ -1,11 +1,10 @@
-"""What `fit` would make of a model, found by trying it on a copy."""
+"""What more `fit` could mend with fixed sizes or with approximations, found by trying."""
 
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from graphedit.core.ir import order, reading
 from graphedit.core.ir.load import collector_paused
 from graphedit.core.mutate.editing import trial
 from graphedit.errors import EditError, RunError
@@ -14,42 +13,55 @@ from graphedit.targets.fitting import sizing
 from graphedit.targets.fitting.fitter import Fitter, Obstacle
 
 if TYPE_CHECKING:
-    from graphedit import Graph, Node, Target
+    from graphedit import Graph, Target
+
+Mendable = Literal["yes", "with dims", "approximately", "no"]
+Rated = list[tuple[Obstacle, Mendable]]
 
 
-class Forecast(NamedTuple):
-    """What is left at each stage, each of which allows more than the one before."""
-
-    plain: list[Obstacle]
-    with_dims: list[Obstacle]
-    approximate: list[Obstacle]
+class Outlook(NamedTuple):
+    mendable: Mendable
+    why: str = ""
 
 
-def every_node(graph: Graph) -> list[Node]:
-    """In the same order for a model and its copy."""
-    return [node for root in (graph, *reading.local_functions(graph)) for node in order.walk(root)]
-
-
-def forecast(graph: Graph, target: Target) -> Forecast:
-    with collector_paused():
-        is_free = bool(static.free_inputs(graph))
-        if is_free and target.static:
-            sized, rough = _left(graph, target, resizes=True)
-            return Forecast(sized, sized, rough)
-        plain, rough = _left(graph, target, resizes=False)
-        if is_free and plain:
-            return Forecast(plain, *_left(graph, target, resizes=True))
-        return Forecast(plain, plain, rough)
-
-
-def _left(graph: Graph, target: Target, resizes: bool) -> tuple[list[Obstacle], list[Obstacle]]:
-    with trial(graph):
-        fitter = Fitter(graph, target)
-        if resizes:
-            with suppress(EditError, RunError):
-                sizing.fix(graph, sizing.sampled(graph), None)
-        fitter.prepare(resizes)
+def forecast(graph: Graph, target: Target) -> Rated:
+    """What a plain `fit` would leave. It changes nothing."""
+    with collector_paused(), trial(graph):
+        fitter, free = Fitter(graph, target), static.free_inputs(graph) if target.static else []
+        sizes = [Obstacle.of_model(static.input_cause(tensor)) for tensor in free]
+        if free:
+            _fix_likely_sizes(graph)
+        fitter.prepare(is_resized=bool(free))
         fitter.mend(approximate=False)
-        if exact := fitter.obstacles():
+        left = [each for each in fitter.obstacles() if not free or not each.is_free_input]
+        return [*((each, "with dims") for each in sizes), *rate(fitter, left, approximate=False)]
+
+
+def rate(fitter: Fitter, left: list[Obstacle], approximate: bool) -> Rated:
+    """Goes on from where the fitter stopped, and takes that back. The fitter is used up."""
+    if not left:
+        return []
+    graph, sized = fitter.graph, left
+    with collector_paused(), trial(graph):
+        if static.free_inputs(graph) and _fix_likely_sizes(graph):
+            fitter.prepare(is_resized=True)
+            fitter.mend(approximate)
+            sized = fitter.obstacles()
+        if sized and not approximate:
             fitter.mend(approximate=True)
-        return exact, fitter.obstacles()
+        rough = fitter.obstacles()
+    at_any_size, at_any_price = ({each.key for each in stage} for stage in (sized, rough))
+
+    def mendable(each: Obstacle) -> Mendable:
+        if each.key in at_any_price:
+            return "no"
+        return "approximately" if each.key in at_any_size else "with dims"
+
+    return [(each, mendable(each)) for each in left]
+
+
+def _fix_likely_sizes(graph: Graph) -> bool:
+    with suppress(EditError, RunError):
+        sizing.fix(graph, sizing.sampled(graph), None)
+        return True
+    return False
