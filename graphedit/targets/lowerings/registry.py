@@ -36,6 +36,8 @@ class Lowering:
 
 
 REGISTERED: list[Lowering] = []
+# The `cost` of one that serves only a rare case, and must not make its operator look cheap.
+LAST_RESORT = 100.0
 
 
 def lowering(
@@ -77,6 +79,17 @@ def to_itself(*operators: str, makes: str, **traits: Any) -> Callable[[Build], d
     return lambda build: {
         name: lowering(name, makes=f"{name} {makes}", **traits)(build) for name in operators
     }
+
+
+def restating(*operators: str, makes: str, cost: float = 0) -> Callable[[Build], Build]:
+    """As `lowering`, for one that builds the node's own operator again, besides what it `makes`."""
+
+    def register(build: Build) -> Build:
+        for operator in operators:
+            lowering(operator, makes=f"{operator} {makes}", cost=cost)(build)
+        return build
+
+    return register
 
 
 def operator_name(node: Node) -> str:

@@ -1,9 +1,22 @@
 import math
 
 import numpy as np
+import onnx
 import pytest
 
-from tests.targets.lowerings.drawing import ANY, NUMBERS, assert_all_lower
+import graphedit as ge
+from graphedit.targets.lowerings import by_operator
+from graphedit.targets.lowerings.movement import gathers
+from tests.support import floats, ops, refused, run
+from tests.targets.lowerings.drawing import ANY, NUMBERS, applied, assert_all_lower
+from tests.targets.lowerings.support import (
+    BASIC,
+    Fixed,
+    assert_equal_outputs,
+    assert_lowers,
+    one_node,
+    reference_run,
+)
 
 END = 2**63 - 1
 
@@ -35,11 +48,6 @@ def reshape(d, operator):
     x, keeps_zero = d.data(d.shape(2), ANY), d.version >= 14 and d.chance()
     target = [x.shape[0] * keeps_zero, 1, d.choice([-1, math.prod(x.shape[1:])])]
     return d.node(operator, x, d.operand(target), **{"allowzero": 1} if keeps_zero else {})
-
-
-def identity(d, operator):
-    d.opset()
-    return d.node(operator, d.data(d.shape(), ANY))
 
 
 def transpose(d, operator):
@@ -117,7 +125,9 @@ def gather(d, operator):
     d.opset()
     x = d.data(d.shape(1, 3), ANY)
     axis = d.axis(x.ndim)
-    indices = d.indices(x.shape[axis], d.shape(0, 2)).astype(d.choice([np.int64, np.int32]))
+    indices = d.indices(x.shape[axis], d.shape(0, 2) if d.chance(0.9) else [70]).astype(
+        d.choice([np.int64, np.int32])
+    )
     return d.node(operator, x, d.operand(indices, since=9), axis=axis, loose=(0, 1))
 
 
@@ -207,7 +217,6 @@ DRAWS = {
     "Squeeze": squeeze,
     "Unsqueeze": unsqueeze,
     "Reshape": reshape,
-    "Identity": identity,
     "Transpose": transpose,
     "Split": split,
     "Slice": slice_,
@@ -239,3 +248,139 @@ TESTED_BELOW = "empty_as_constant", "unit_axes_by_shape", "space_to_depth_in_dcr
 @pytest.mark.parametrize("operator", DRAWS)
 def test_each_lowering_computes_the_same_on_drawn_nodes(operator):
     assert_all_lower(operator, DRAWS[operator], unreached=TESTED_BELOW)
+
+
+def _fitted(model, **target):
+    return ge.load(model).fit(ge.Target(name="chip", **target), verify=False)
+
+
+@pytest.mark.parametrize("batch", [0, 1, 3])
+@pytest.mark.parametrize(
+    ("operator", "shape", "settings"),
+    [
+        ("Unsqueeze", [2, 4], {"axes": [0, 2]}),
+        ("Squeeze", [1, 2], {"axes": [1]}),
+        ("Flatten", [2, 4], {"axis": 2}),
+        ("Split", [4], {"axis": 1, "outputs": 2}),
+        ("Tile", [2], {"repeats": [2, 3]}),
+        ("Pad", [2], {"pads": [1, 1, 2, 0]}),
+        ("Trilu", [3], {}),
+    ],
+)
+def test_free_sizes_may_be_0(operator, shape, settings, batch):
+    settings = dict(settings)
+    inputs = [settings.pop("repeats")] if operator == "Tile" else []
+    free = [0] if operator == "Squeeze" else [0, 1]
+    model, _ = one_node(operator, floats(2, *shape), *inputs, free=free, **settings)
+    feeds = {"x0": floats(batch, *shape)}
+    assert_equal_outputs(run(ge.load(model).lower(operator), feeds), run(model, feeds))
+
+
+def test_an_empty_result_becomes_a_constant():
+    model, feeds = one_node("Tile", floats(2, 3), [0, 2])
+    assert run(_fitted(model, ops=["Add"]), feeds)[0].shape == (0, 6)
+
+
+@pytest.mark.parametrize("axes", [[0], [3, 1], [-1], [-3, -1], [-2]])
+def test_unit_axes_come_and_go_at_an_unknown_rank(axes):
+    x = floats(2, 3, 4)
+    for operator, given, wanted in (
+        ("Unsqueeze", x, np.expand_dims(x, axes)),
+        ("Squeeze", np.expand_dims(x, axes), x),
+    ):
+        g = ge.new(18)
+        g.add_output(g.op(operator, g.add_input("x", "float32", None), axes=axes), "y")
+        assert_equal_outputs(run(g.lower(operator), {"x": given}), [wanted])
+
+
+def test_a_mask_that_is_gathered_in_its_own_order_is_only_reshaped():
+    tuples = np.stack(np.indices([2, 3]), -1)[:, None, None]
+    model, feeds = one_node("GatherND", floats(2, 3) > 0, Fixed(tuples))
+    assert ops(assert_lowers(gathers.gather_nd_as_gather, model, feeds)) == {"Reshape": 1}
+
+
+def test_an_index_past_its_axis_does_not_reach_the_next_row():
+    g = ge.load(one_node("GatherND", floats(2, 3), [[0, 4]])[0])
+    with refused(g, "out of range"):
+        g.lower("GatherND")
+
+
+def test_a_dropout_that_drops_is_refused():
+    g = ge.load(one_node("Dropout", floats(2, 3), 0.5, True)[0])
+    with refused(g, "drops at random"):
+        g.lower("Dropout")
+
+
+@pytest.mark.parametrize("mode", ["reflect", "wrap"])
+def test_pads_may_be_longer_than_their_axis(mode):
+    x = floats(3)
+    model, feeds = one_node("Pad", x, [7, 4], mode=mode, opset=19)
+    assert_equal_outputs(run(ge.load(model).lower("Pad"), feeds), [np.pad(x, (7, 4), mode)])
+
+
+@pytest.mark.parametrize(
+    ("operator", "inputs", "settings"),
+    [
+        ("Trilu", [], {}),
+        ("Expand", [[2, 1, 1]], {}),
+        ("Pad", [[1, 0, 0, 2], -np.inf], {}),
+        ("GatherElements", [[[2, 0, 1]]], {"axis": 1}),
+        ("ScatterND", [[[1, 1], [0, 0]], [np.inf, 1.0]], {}),
+    ],
+)
+def test_infinities_and_nan_are_only_moved(operator, inputs, settings):
+    x = np.array([[np.nan, -np.inf, 1], [np.inf, 2, np.nan]], np.float32)
+    model, feeds = one_node(operator, x, *inputs, **settings)
+    assert_equal_outputs(run(_fitted(model, ops=BASIC), feeds), run(model, feeds))
+
+
+@pytest.mark.parametrize(
+    ("operator", "shape", "inputs", "settings", "limits"),
+    [
+        ("Slice", [2, 9], [[1], [9], [1], [3]], {}, {"steps": [1], "rank": [4]}),
+        ("Slice", [2, 5], [[-1], [-9], [1], [-1]], {}, {"steps": [1]}),
+        ("Pad", [2, 5], [[0, -1, 1, 2]], {"mode": "reflect"}, {"mode": ["constant"]}),
+        ("Pad", [2, 5], [[0, -1, 1, 2]], {}, {"pads": {"min": 0}}),
+        ("Gather", [2, 5], [-1], {"axis": 1}, {"indices_rank": [1], "indices": {"min": 0}}),
+        ("Concat", [2], [[1.0], [2.0], [3.0], [4.0]], {"axis": 0}, {"inputs": {"max": 2}}),
+        ("Reshape", [2, 6], [[0, 2, 3]], {}, {"shape": {"min": 1}}),
+        ("DepthToSpace", [1, 8, 2, 3], [], {"blocksize": 2, "mode": "CRD"}, {"mode": ["DCR"]}),
+    ],
+)
+def test_a_limit_on_a_setting_is_met(operator, shape, inputs, settings, limits):
+    model, feeds = one_node(operator, floats(*shape), *inputs, **settings)
+    operators = {operator, "Slice", "Concat", "Reshape", "Transpose"}
+    g = _fitted(model, ops=sorted(operators), limits={operator: limits})
+    assert len(g.history[-1].added) and len(g.nodes) < 10
+    assert_equal_outputs(run(g, feeds), run(model, feeds))
+
+
+def test_a_wide_result_is_refused_before_it_is_built():
+    g = ge.new(18)
+    g.add_output(g.op.Trilu(g.add_input("x", "float32", (10**5, 10**5))), "y")
+    with refused(g, "LOWERED_BYTES"):
+        g.lower("Trilu")
+
+
+NEWEST = [
+    (28, "SpaceToDepth", [floats(1, 2, 4, 6)], {"blocksize": 2, "mode": "CRD"}),
+    (29, "ScatterND", [floats(3, 2), [[1], [0], [1]], floats(3, 2)], {"reduction": "mean"}),
+    (
+        29,
+        "ScatterElements",
+        [floats(3), np.array([2, 2, 0]), floats(3, seed=1)],
+        {"reduction": "mean"},
+    ),
+]
+
+
+@pytest.mark.parametrize("case", range(len(NEWEST)))
+def test_the_settings_of_the_newest_opsets(case):
+    opset, operator, inputs, settings = NEWEST[case]
+    if opset > onnx.defs.onnx_opset_version():
+        return
+    model, feeds = one_node(operator, *inputs, opset=opset, **settings)
+    results = [g for way in by_operator()[operator] if (g := applied(way, model))]
+    assert len(results) > 1
+    for g in results:
+        assert_equal_outputs(reference_run(g, feeds), reference_run(model, feeds))

@@ -1,7 +1,18 @@
 import numpy as np
 import pytest
 
-from tests.targets.lowerings.drawing import assert_all_lower, runs_opset
+import graphedit as ge
+from graphedit.targets.lowerings import by_operator
+from tests.support import floats, ops, run
+from tests.support import model as from_text
+from tests.targets.lowerings.drawing import applied, assert_all_lower, runs_opset
+from tests.targets.lowerings.support import (
+    BASIC,
+    Fixed,
+    assert_equal_outputs,
+    one_node,
+    reference_run,
+)
 
 
 def _images(d, least=3):
@@ -91,3 +102,56 @@ IN_FLOAT16 = "instance_norm_in_float16", "trailing_norm_in_float16"
 @pytest.mark.parametrize("operator", DRAWS)
 def test_each_lowering_computes_the_same_on_drawn_nodes(operator):
     assert_all_lower(operator, DRAWS[operator], draws=8, unreached=IN_FLOAT16)
+
+
+ONES, ZEROS = (Fixed(np.full(4, value, np.float16)) for value in (1, 0))
+HALVES = {
+    "LayerNormalization": ([ONES, ZEROS], {}, 17),
+    "InstanceNormalization": ([ONES, ZEROS], {}, 17),
+    "GroupNormalization": ([ONES, ZEROS], {"num_groups": 4}, 21),
+    "MeanVarianceNormalization": ([], {"axes": [2]}, 17),
+    "SimplifiedLayerNormalization": ([ONES], {}, 17),
+}
+
+
+@pytest.mark.parametrize("scale", [1e-2, 1, 2e4])
+@pytest.mark.parametrize("operator", HALVES)
+def test_no_square_overflows_in_float16(operator, scale):
+    weights, settings, opset = HALVES[operator]
+    x = (floats(2, 4, 4).clip(-3, 3) * scale).astype(np.float16)
+    model, feeds = one_node(operator, x, *weights, opset=opset, **settings)
+    wide = x.astype(np.float64)
+    wide = wide if "Simplified" in operator else wide - wide.mean(-1, keepdims=True)
+    epsilon = 0 if operator == "MeanVarianceNormalization" else 1e-5
+    wanted = wide / np.sqrt((wide**2).mean(-1, keepdims=True) + epsilon)
+    for types in [None, ["float16"]][: 1 + (operator != "MeanVarianceNormalization")]:
+        g = ge.load(model).fit(ge.Target(name="chip", ops=BASIC, dtypes=types), verify=False)
+        assert_equal_outputs(reference_run(g, feeds), [wanted.astype(np.float16)], 5e-3)
+
+
+def test_the_first_group_normalization_has_a_scale_for_each_group():
+    x, scale, bias = floats(2, 4, 3), floats(2), floats(2, seed=1)
+    text = "(float[2,4,3] x) => (float[2,4,3] y) { y = GroupNormalization<num_groups=2>(x, s, b) }"
+    groups = x.reshape(2, 2, 6)
+    plain = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + 1e-5)
+    wanted = (plain * scale[:, None] + bias[:, None]).reshape(x.shape)
+    for way in by_operator()["GroupNormalization"]:
+        g = applied(way, from_text(text, 18, s=scale, b=bias))
+        assert_equal_outputs(run(g, {"x": x}), [wanted])
+
+
+def test_an_even_window_reaches_further_forward():
+    x = floats(1, 5, 2, 2)
+    squares = np.pad(x**2, [(0, 0), (0, 1), (0, 0), (0, 0)])
+    wanted = x / (1 + (squares[:, :-1] + squares[:, 1:]) / 2) ** 0.75
+    model, feeds = one_node("LRN", x, size=2, alpha=1.0)
+    for way in by_operator()["LRN"]:
+        assert_equal_outputs(run(applied(way, model), feeds), [wanted])
+
+
+def test_a_layer_normalization_over_three_axes_stays_one_on_qnn():
+    model, feeds = one_node(
+        "LayerNormalization", floats(2, 3, 4, 5), Fixed(floats(3, 4, 5)), axis=1
+    )
+    g = ge.load(model).fit("qnn", feeds)
+    assert ops(g) == {"Reshape": 2, "LayerNormalization": 1}

@@ -1,8 +1,16 @@
 import numpy as np
 import pytest
 
+import graphedit as ge
 from graphedit.targets.lowerings.reductions.reducing import ALL
+from tests.support import floats, ops, run
 from tests.targets.lowerings.drawing import NUMBERS, assert_all_lower, runs_opset
+from tests.targets.lowerings.support import (
+    BASIC,
+    assert_equal_outputs,
+    one_node,
+    reference_run,
+)
 
 FLOATS = [np.float32, np.float32, np.float64]
 
@@ -16,7 +24,7 @@ def reduction(d, operator):
     x = np.abs(x) if operator == "ReduceLogSum" else x
     axes, settings = d.axes(x.ndim, least=0) or None, {"keepdims": d.randint(0, 1)}
     if d.version >= (13 if operator == "ReduceSum" else 18):
-        settings["noop_with_empty_axes"] = int(d.chance(0.3))
+        settings["noop_with_empty_axes"] = int(d.chance(0.4))
         axes = axes and d.operand(axes, odds=0.15)
     return d.node(operator, x, axes, **settings)
 
@@ -52,3 +60,70 @@ DRAWS = {
 @pytest.mark.parametrize("operator", DRAWS)
 def test_each_lowering_computes_the_same_on_drawn_nodes(operator):
     assert_all_lower(operator, DRAWS[operator], draws=8, unreached=["reduction_of_nothing"])
+
+
+def _in_basic(model):
+    return ge.load(model).fit(ge.Target(name="chip", ops=BASIC), verify=False)
+
+
+@pytest.mark.parametrize("free", [(), (1,)])
+@pytest.mark.parametrize("operator", ALL)
+def test_a_reduction_of_no_elements(operator, free):
+    model, feeds = one_node(operator, floats(2, 0, 3), [1], free=free)
+    assert_equal_outputs(run(ge.load(model).lower(operator), feeds), run(model, feeds))
+
+
+@pytest.mark.parametrize("operator", ALL)
+def test_a_reduction_of_a_scalar(operator):
+    model, feeds = one_node(operator, np.array(2, np.float32))
+    assert_equal_outputs(run(ge.load(model).lower(operator), feeds), run(model, feeds))
+
+
+def test_log_sum_exp_holds_at_the_extremes():
+    x = np.array([[1e4, 1e4], [-1e4, -np.inf], [-np.inf] * 2, [np.inf, 0]], np.float32)
+    model, feeds = one_node("ReduceLogSumExp", x, [1], keepdims=0)
+    assert_equal_outputs(run(_in_basic(model), feeds), [np.logaddexp(*x.T)])
+
+
+@pytest.mark.parametrize("operator", ["Softmax", "LogSoftmax"])
+def test_a_softmax_holds_far_from_0(operator):
+    x = np.array([[1e4, 0, -np.inf], [-1e4, -1e4, -2e4]], np.float32)
+    model, feeds = one_node(operator, x)
+    assert_equal_outputs(run(ge.load(model).lower(operator), feeds), run(model, feeds))
+
+
+@pytest.mark.parametrize(
+    ("operator", "value", "result"),
+    [("ReduceL2", 1000, 64000), ("ReduceMean", 1000, 1000), ("ReduceLogSum", 1000, 15.226)],
+)
+def test_float16_does_not_overflow_on_the_way(operator, value, result):
+    model, feeds = one_node(operator, np.full(4096, value, np.float16))
+    actual = reference_run(ge.load(model).lower(operator), feeds)
+    assert_equal_outputs(actual, [np.array([result], np.float16)], 2e-3)
+
+
+@pytest.mark.parametrize("operator", ["ReduceMin", "ArgMin"])
+def test_the_lowest_integer_stays_the_least(operator):
+    model, feeds = one_node(operator, np.array([5, -(2**31), 2**31 - 1], np.int32))
+    assert_equal_outputs(run(_in_basic(model), feeds), run(model, feeds))
+
+
+def test_a_later_infinity_leaves_the_sums_before_it():
+    model, feeds = one_node("CumSum", np.array([1, 2, np.inf, 3], np.float32), 0)
+    assert_equal_outputs(run(_in_basic(model), feeds), run(model, feeds))
+
+
+@pytest.mark.parametrize(
+    ("operator", "settings", "limits"),
+    [
+        ("ReduceMax", {"axes": [0, 2], "keepdims": 0}, {"axes": [-2], "keepdims": [1]}),
+        ("Softmax", {"axis": 0}, {"axis": [-1]}),
+        ("Softmax", {"axis": 2}, {"batch": [1]}),
+    ],
+)
+def test_a_limit_is_met_by_moving_the_data(operator, settings, limits):
+    model, feeds = one_node(operator, floats(2, 3, 4), **settings)
+    target = ge.Target(name="chip", ops=[*BASIC, "ReduceMin"], limits={operator: limits})
+    g = ge.load(model).fit(target, verify=False)
+    assert {operator} == set(ops(g)) - {"Reshape", "Transpose"}
+    assert_equal_outputs(run(g, feeds), run(model, feeds))

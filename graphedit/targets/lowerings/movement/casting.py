@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.rewrite.rules import require
 from graphedit.storage import arrays
+from graphedit.targets.lowerings.elementwise import numbers
 from graphedit.targets.lowerings.movement.sizes import Length, is_fixed
 from graphedit.targets.lowerings.operands import dtype_of
 
@@ -17,20 +17,14 @@ if TYPE_CHECKING:
 
 def cast(op: Builder, x: Any, dtype: Any) -> Any:
     """`x` may be an array."""
-    if x.dtype == dtype:
-        return x
-    return x.astype(dtype) if isinstance(x, np.ndarray) else op.Cast(x, to=dtype)
+    return x.astype(dtype) if isinstance(x, np.ndarray) else numbers.cast(op, x, dtype)
 
 
 def computable(op: Builder, x: Tensor) -> Any:
     """The same values, in a type that has sums, products and choices in onnxruntime."""
     dtype = dtype_of(x)
-    if dtype.kind in "biu":
-        wide = np.float32 if dtype.itemsize < 4 else np.int64 if dtype.kind == "u" else dtype
-        require(dtype != np.uint64, f"{x.name!r} is uint64, for which runtimes lack arithmetic")
-        return cast(op, x, wide)
-    require(arrays.is_float(dtype) and dtype.itemsize > 1, f"{dtype} has no arithmetic")
-    return x
+    is_narrow = dtype.kind in "biu" and dtype.itemsize < 4
+    return cast(op, x, np.float32 if is_narrow else numbers.wide_type(x))
 
 
 def widened(op: Builder, x: Tensor) -> Any:

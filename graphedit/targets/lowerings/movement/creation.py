@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _SCALAR = np.zeros(0, np.int64)
 
 
-@lowering("Shape", "Size", makes="")
+@lowering("Shape", "Size", makes="", cost=1)
 def sizes_as_constant(op: Builder, node: Node) -> Any:
     """A constant, where the sizes are fixed."""
     x = node.inputs[0]
@@ -56,7 +56,7 @@ def size_as_shape(op: Builder, node: Node) -> Any:
     return op.Reshape(op.Shape(op.Reshape(node.inputs[0], [-1])), _SCALAR)
 
 
-@lowering("ConstantOfShape", makes="Expand?")
+@lowering("ConstantOfShape", makes="Expand?", cost=1)
 def constant_as_expand(op: Builder, node: Node) -> Any:
     """Its value, expanded."""
     value = np.asarray(setting(node, "value", np.zeros(1, np.float32)))

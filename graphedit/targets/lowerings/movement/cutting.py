@@ -30,7 +30,7 @@ def joined(op: Builder, parts: Sequence[Any], axis: int) -> Any:
     return op.Concat(*parts, axis=axis) if len(parts) > 1 else parts[0]
 
 
-def _runs(indices: Sequence[int], may_stride: bool) -> list[range]:
+def runs_in(indices: Sequence[int], may_stride: bool) -> list[range]:
     """Evenly spaced stretches, none of which goes from one end of the axis round to the other."""
     runs: list[range] = []
     for index in indices:
@@ -54,7 +54,7 @@ def _run(op: Builder, x: Tensor, axis: int, run: range) -> Any:
 
 def pieces(op: Builder, x: Tensor, axis: int, indices: Any, *, strided: bool = False) -> list[Any]:
     """Slices that hold the entries at these indices, in order. One that recurs is built once."""
-    runs = _runs(np.ravel(indices).tolist(), strided and x.graph.opset >= FIRST_STEPS)
+    runs = runs_in(np.ravel(indices).tolist(), strided and x.graph.opset >= FIRST_STEPS)
     afford(nodes=len(runs))
     built = {run: _run(op, x, axis, run) for run in dict.fromkeys(runs)}
     return [built[run] for run in runs]

@@ -10,7 +10,7 @@ import numpy as np
 from graphedit.rewrite.rules import require
 from graphedit.targets.lowerings.movement import places, sizes
 from graphedit.targets.lowerings.movement.casting import cast, computable
-from graphedit.targets.lowerings.movement.cutting import joined, pieces
+from graphedit.targets.lowerings.movement.cutting import joined, pieces, runs_in
 from graphedit.targets.lowerings.movement.sizes import FROM_FRONT, RESHAPING
 from graphedit.targets.lowerings.operands import (
     afford,
@@ -21,10 +21,12 @@ from graphedit.targets.lowerings.operands import (
     size_of,
     value_of,
 )
-from graphedit.targets.lowerings.registry import lowering
+from graphedit.targets.lowerings.registry import LAST_RESORT, lowering
 
 if TYPE_CHECKING:
     from graphedit import Builder, Node, Tensor
+
+_FEW_RUNS = 16
 
 
 def _operands(node: Node) -> tuple[Tensor, Tensor, int]:
@@ -68,16 +70,28 @@ def gather_by_int32(op: Builder, node: Node) -> Any:
     return op.Gather(x, op.Cast(indices, to=np.int32), axis=axis)
 
 
-@lowering("Gather", makes=f"Squeeze? {RESHAPING}", cost=3)
-def gather_as_slices(op: Builder, node: Node) -> Any:
-    """A Slice for each evenly spaced run of constant indices, joined."""
+def _by_slices(op: Builder, node: Node, *, are_few: bool) -> Any:
     x, indices, axis = _operands(node)
     known, size = value_of(indices), shape_of(x)[axis]
     require(known.size, "it takes nothing")
     if isinstance(size, int):
         known = places.checked(sizes.from_front(op, indices, size), size)
+    afford(size=known.nbytes)
+    require(are_few == (len(runs_in(known.ravel().tolist(), True)) <= _FEW_RUNS), "")
     parts = pieces(op, x, axis, known, strided=True)
     return _shaped_like(op, joined(op, parts, axis), indices, axis)
+
+
+@lowering("Gather", makes=f"Squeeze? {RESHAPING}", cost=3)
+def gather_as_slices(op: Builder, node: Node) -> Any:
+    """A Slice for each of a few evenly spaced runs of constant indices, joined."""
+    return _by_slices(op, node, are_few=True)
+
+
+@lowering("Gather", makes=f"Slice Concat {RESHAPING}", cost=LAST_RESORT)
+def gather_as_many_slices(op: Builder, node: Node) -> Any:
+    """A Slice for each of many runs of constant indices, joined."""
+    return _by_slices(op, node, are_few=False)
 
 
 @lowering("Gather", makes="GatherND Unsqueeze? Transpose? Cast?", cost=5)
@@ -116,11 +130,11 @@ def gather_as_product(op: Builder, node: Node) -> Any:
     return _shaped_like(op, cast(op, picked, x.dtype), indices, axis)
 
 
-def _looked_up(op: Builder, rows: Tensor, found: Any) -> Any:
+def _looked_up(op: Builder, x: Tensor, rows: Tensor, found: Any) -> Any:
     """Exporters pick a whole mask in its own order, which needs no Gather."""
     is_as_many = isinstance(found, np.ndarray) and found.size == shape_of(rows)[0]
     if is_as_many and np.array_equal(found.ravel(), np.arange(found.size)):
-        return sizes.reshaped(op, rows, [*found.shape, *sizes.lengths(op, rows)[1:]])
+        return sizes.reshaped(op, x, [*found.shape, *sizes.lengths(op, rows)[1:]])
     return op.Gather(rows, found)
 
 
@@ -128,11 +142,11 @@ def _looked_up(op: Builder, rows: Tensor, found: Any) -> Any:
 def gather_elements_as_gather(op: Builder, node: Node) -> Any:
     """A Gather from the elements in one row, by constant or computed positions."""
     x, indices, axis = _operands(node)
-    return _looked_up(op, *places.of_elements(op, x, indices, axis))
+    return _looked_up(op, x, *places.of_elements(op, x, indices, axis))
 
 
 @lowering("GatherND", makes=f"Gather? {places.MAKES}")
 def gather_nd_as_gather(op: Builder, node: Node) -> Any:
     """A Gather from the indexed axes joined into one, by constant or computed positions."""
     x, indices = node.inputs
-    return _looked_up(op, *places.of_tuples(op, x, indices, setting(node, "batch_dims", 0)))
+    return _looked_up(op, x, *places.of_tuples(op, x, indices, setting(node, "batch_dims", 0)))

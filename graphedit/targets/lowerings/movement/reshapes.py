@@ -21,19 +21,20 @@ from graphedit.targets.lowerings.operands import (
     static_shape,
     value_of,
 )
-from graphedit.targets.lowerings.registry import lowering
+from graphedit.targets.lowerings.registry import LAST_RESORT, lowering
 
 if TYPE_CHECKING:
     from graphedit import Builder, Node
 
 
 @lowering(
-    *"Expand Flatten Gather GatherElements GatherND Pad Reshape Slice Tile Trilu".split(), makes=""
+    *"Expand Flatten Gather GatherElements GatherND Pad Reshape Slice Tile Trilu".split(),
+    makes="",
+    cost=LAST_RESORT,
 )
 def empty_as_constant(op: Builder, node: Node) -> Any:
     """A constant, where the result is proved to have no elements."""
     shape = node.output.proved_shape or ()
-    # Nothing to say about the usual node, whose other lowerings have the better reasons.
     require(0 in shape and sizes.is_fixed(*shape), "")
     return np.zeros(static_shape(node.output), dtype_of(node.output))
 
@@ -146,24 +147,11 @@ def reshape_without_allowzero(op: Builder, node: Node) -> Any:
     return op.Reshape(x, target)
 
 
-@lowering("Identity", makes="Reshape")
-def identity_as_reshape(op: Builder, node: Node) -> Any:
-    """A Reshape to the same shape, where an output needs a node of its own."""
-    dtype_of(node.inputs[0])
-    return op.Reshape(node.inputs[0], _exact_target(node))
-
-
-@lowering("Identity", makes="Cast", cost=1)
-def identity_as_cast(op: Builder, node: Node) -> Any:
-    """A Cast to the same type."""
-    return op.Cast(node.inputs[0], to=dtype_of(node.inputs[0]))
-
-
 def _order(node: Node) -> list[int]:
     return list(setting(node, "perm") or range(rank_of(node.inputs[0]))[::-1])
 
 
-@lowering("Transpose", makes=RESHAPING)
+@lowering("Transpose", makes=RESHAPING, cost=3)
 def transpose_as_reshape(op: Builder, node: Node) -> Any:
     """A Reshape, where only axes of size 1 change places."""
     x, order = node.inputs[0], _order(node)

@@ -13,7 +13,7 @@ from graphedit.rewrite.rules import require
 from graphedit.targets.lowerings.movement import sizes
 from graphedit.targets.lowerings.movement.casting import cast
 from graphedit.targets.lowerings.movement.cutting import cut
-from graphedit.targets.lowerings.movement.sizes import RESHAPING
+from graphedit.targets.lowerings.movement.sizes import MEASURING, RESHAPING
 from graphedit.targets.lowerings.norms.deviations import (
     RESCALED,
     SPELLED_OUT,
@@ -31,7 +31,7 @@ from graphedit.targets.lowerings.operands import (
     shape_of,
     size_of,
 )
-from graphedit.targets.lowerings.registry import lowering
+from graphedit.targets.lowerings.registry import lowering, restating
 
 if TYPE_CHECKING:
     from graphedit import Builder, Node, Tensor
@@ -99,7 +99,7 @@ def _count(node: Node) -> int:
     return math.prod(size_of(x, axis) for axis in range(_first_axis(node), rank_of(x)))
 
 
-@lowering(_LAYER, _RMS, makes=f"Reshape {RESHAPING} Add? {_LAYER}? {_RMS}?", cost=1)
+@restating(_LAYER, _RMS, makes=f"Reshape Add? {MEASURING}")
 def trailing_norm_over_one_axis(op: Builder, node: Node) -> Any:
     """The same, with the normalized axes joined into the last one."""
     x, axis = node.inputs[0], _first_axis(node)

@@ -13,7 +13,7 @@ from graphedit.targets.lowerings.movement.cutting import flipped
 from graphedit.targets.lowerings.movement.sizes import COUNTING, MEASURING
 from graphedit.targets.lowerings.operands import axis_of, rank_of, setting
 from graphedit.targets.lowerings.reductions.composed import mirrored
-from graphedit.targets.lowerings.registry import lowering
+from graphedit.targets.lowerings.registry import lowering, restating
 
 if TYPE_CHECKING:
     from graphedit import Builder, Node
@@ -38,19 +38,19 @@ def argument_by_ranking(op: Builder, node: Node) -> Any:
     return op.Cast(best if wants_last else op.Sub(last, best), to=np.int64)
 
 
-@lowering("ArgMin", makes="ArgMax Mul? Sub? Cast?")
+@lowering("ArgMin", makes="ArgMax Mul? Sub? Cast?", cost=4)
 def arg_min_as_arg_max(op: Builder, node: Node) -> Any:
     """`argmax(-x)`"""
     return op.ArgMax(mirrored(op, computable(op, node.inputs[0])), **node.attrs)
 
 
-@lowering("ArgMax", makes="ArgMin Mul? Sub? Cast?")
+@lowering("ArgMax", makes="ArgMin Mul? Sub? Cast?", cost=4)
 def arg_max_as_arg_min(op: Builder, node: Node) -> Any:
     """`argmin(-x)`"""
     return op.ArgMin(mirrored(op, computable(op, node.inputs[0])), **node.attrs)
 
 
-@lowering(*_BOTH, makes=f"Slice Sub ArgMax? ArgMin? Reshape? {MEASURING}")
+@restating(*_BOTH, makes=f"Slice Sub Reshape? {MEASURING}")
 def last_argument_as_first(op: Builder, node: Node) -> Any:
     """For `select_last_index`, the first in the reversed axis."""
     require(setting(node, "select_last_index"), "")
@@ -60,7 +60,7 @@ def last_argument_as_first(op: Builder, node: Node) -> Any:
     return op.Sub(as_number(op, sizes.length(op, x, axis) - 1, np.int64), first)
 
 
-@lowering(*_BOTH, makes="Squeeze ArgMax? ArgMin?", cost=2)
+@restating(*_BOTH, makes="Squeeze")
 def argument_keeping_its_axis(op: Builder, node: Node) -> Any:
     """The same with `keepdims`, and a Squeeze."""
     require(not setting(node, "keepdims"), "")

@@ -21,7 +21,6 @@ from graphedit.targets.lowerings.operands import (
     dtype_of,
     float_type,
     setting,
-    shape_of,
     static_shape,
 )
 from graphedit.targets.lowerings.reductions.reducing import (
@@ -30,18 +29,17 @@ from graphedit.targets.lowerings.reductions.reducing import (
     axes_of,
     count_of,
     finished,
+    has_no_axes,
     neutral,
     on_one_axis,
 )
-from graphedit.targets.lowerings.registry import lowering
+from graphedit.targets.lowerings.registry import LAST_RESORT, lowering, restating
 
 if TYPE_CHECKING:
     from graphedit import Builder, Node, Tensor
 
-_ANY_ONE = " ".join(f"{name}?" for name in ALL)
 
-
-@lowering(*(name for name in ALL if name != "ReduceMean"), makes="")
+@lowering(*(name for name in ALL if name != "ReduceMean"), makes="", cost=LAST_RESORT)
 def reduction_of_nothing(op: Builder, node: Node) -> Any:
     """A constant, where there are proved to be no elements."""
     require(0 in (node.inputs[0].proved_shape or ()), "")
@@ -56,31 +54,41 @@ def _has_known_axes(node: Node) -> bool:
     return x.proved_shape is not None and all(t is None or t.is_constant for t in axes)
 
 
+@lowering(*ALL, makes="Abs? Mul? Log?", cost=LAST_RESORT)
+def reduction_over_no_axes(op: Builder, node: Node) -> Any:
+    """What it does to each element, where it is told to reduce no axis."""
+    require(has_no_axes(node), "")
+    x, unary = node.inputs[0], {"ReduceL1": "Abs", "ReduceL2": "Abs", "ReduceLogSum": "Log"}
+    if node.op_type == "ReduceSumSquare":
+        return x * x
+    return op(unary[node.op_type], x) if node.op_type in unary else x
+
+
 def _in_floats(op: Builder, x: Tensor) -> Any:
     return op.Cast(x, to=np.float64) if dtype_of(x).kind in "iu" else widened(op, x)
 
 
-@lowering("ReduceL1", makes="Abs ReduceSum?")
+@lowering("ReduceL1", makes="Abs ReduceSum")
 def l1_as_sum(op: Builder, node: Node) -> Any:
     """`sum(abs(x))`"""
     return alike(op, "ReduceSum", op.Abs(node.inputs[0]), node)
 
 
-@lowering("ReduceSumSquare", makes="Mul ReduceSum? Cast?")
+@lowering("ReduceSumSquare", makes="Mul ReduceSum Cast?")
 def sum_square_as_sum(op: Builder, node: Node) -> Any:
     """`sum(x * x)`"""
     x = node.inputs[0]
     return alike(op, "ReduceSum", x * x, node)
 
 
-@lowering("ReduceL2", makes="Mul ReduceSum? Sqrt Cast?")
+@lowering("ReduceL2", makes="Mul ReduceSum Sqrt Cast?")
 def l2_as_sum(op: Builder, node: Node) -> Any:
     """`sqrt(sum(x * x))`, in float32 for 16-bit floats."""
     x = _in_floats(op, node.inputs[0])
     return cast(op, op.Sqrt(alike(op, "ReduceSum", x * x, node)), node.inputs[0].dtype)
 
 
-@lowering("ReduceLogSum", makes="ReduceSum? Log Cast?")
+@lowering("ReduceLogSum", makes="ReduceSum Log Cast?")
 def log_sum_as_sum(op: Builder, node: Node) -> Any:
     """`log(sum(x))`"""
     x = node.inputs[0]
@@ -88,7 +96,7 @@ def log_sum_as_sum(op: Builder, node: Node) -> Any:
 
 
 @lowering(
-    "ReduceLogSumExp", makes="ReduceMax? Sub Exp ReduceSum? Log Add Clip? Max? Min? Squeeze? Cast?"
+    "ReduceLogSumExp", makes="ReduceMax Sub Exp ReduceSum Log Add Clip? Max? Min? Squeeze? Cast?"
 )
 def log_sum_exp_by_shifting(op: Builder, node: Node) -> Any:
     """`log(sum(exp(x - m))) + m`, where `m` is the maximum, kept finite."""
@@ -113,7 +121,7 @@ def _count(op: Builder, node: Node, result: Tensor) -> Length:
 _COUNT = f"Cast? Size? Div? Less? Where? {RESHAPING}"
 
 
-@lowering("ReduceMean", makes=f"ReduceSum? Div Clip? Max? {_COUNT}")
+@lowering("ReduceMean", makes=f"ReduceSum Div Clip? Max? {_COUNT}")
 def mean_as_sum(op: Builder, node: Node) -> Any:
     """`sum(x) / n`, in float32 for 16-bit floats."""
     x = widened(op, node.inputs[0])
@@ -127,7 +135,7 @@ def mean_as_sum(op: Builder, node: Node) -> Any:
     return cast(op, total / divisor, node.inputs[0].dtype)
 
 
-@lowering("ReduceSum", makes=f"ReduceMean? Mul {_COUNT}")
+@lowering("ReduceSum", makes=f"ReduceMean Mul {_COUNT}")
 def sum_as_mean(op: Builder, node: Node) -> Any:
     """`mean(x) * n`"""
     x = node.inputs[0]
@@ -149,19 +157,19 @@ def _by_the_opposite(op: Builder, node: Node, opposite: str) -> Any:
     return cast(op, result, x.dtype)
 
 
-@lowering("ReduceMin", makes="ReduceMax Mul? Sub? Cast?")
+@lowering("ReduceMin", makes="ReduceMax Mul? Sub? Cast?", cost=3)
 def min_as_max(op: Builder, node: Node) -> Any:
     """`-max(-x)`"""
     return _by_the_opposite(op, node, "ReduceMax")
 
 
-@lowering("ReduceMax", makes="ReduceMin Mul? Sub? Cast?")
+@lowering("ReduceMax", makes="ReduceMin Mul? Sub? Cast?", cost=3)
 def max_as_min(op: Builder, node: Node) -> Any:
     """`-min(-x)`"""
     return _by_the_opposite(op, node, "ReduceMin")
 
 
-@lowering("ReduceMax", "ReduceMin", makes="Cast ReduceMax? ReduceMin? Greater?")
+@restating("ReduceMax", "ReduceMin", makes="Cast Greater?")
 def extreme_in_floats(op: Builder, node: Node) -> Any:
     """Booleans and 8-bit integers reduced as float32."""
     x = node.inputs[0]
@@ -173,25 +181,24 @@ def extreme_in_floats(op: Builder, node: Node) -> Any:
 
 @lowering("ReduceProd", makes="Abs Log ReduceSum Exp Less Cast Floor Mul Sub", cost=30)
 def product_by_logarithms(op: Builder, node: Node) -> Any:
-    """`exp(sum(log(abs(x))))` in float64, negated for an odd count of negative factors."""
+    """`exp(sum(log(abs(x))))`, negated for an odd count of negative factors."""
     dtype = float_type(node.inputs[0])
-    x = cast(op, node.inputs[0], np.float64)
+    x = widened(op, node.inputs[0])
     size = op.Exp(alike(op, "ReduceSum", op.Log(op.Abs(x)), node))
-    half = alike(op, "ReduceSum", op.Cast(op.Less(x, 0), to=np.float64), node) * 0.5
+    half = alike(op, "ReduceSum", op.Cast(op.Less(x, 0), to=x.dtype), node) * 0.5
     return cast(op, size * (1 - (half - op.Floor(half)) * 4), dtype)
 
 
-@lowering(*ALL, makes=f"Squeeze {_ANY_ONE}", cost=4)
+@restating(*ALL, makes="Squeeze")
 def reduction_keeping_axes(op: Builder, node: Node) -> Any:
     """The same with `keepdims`, and a Squeeze."""
     require(not setting(node, "keepdims") and axes_of(node), "")
     return finished(op, node, op(node.op_type, node.inputs[0], axes=axes_of(node), keepdims=1))
 
 
-@lowering(*ALL, makes=f"Transpose? {RESHAPING} {_ANY_ONE}", cost=6)
+@restating(*ALL, makes=f"Transpose? {RESHAPING}")
 def reduction_over_rows(op: Builder, node: Node) -> Any:
     """The same at rank 4, with its axes joined into the one before the last."""
-    shape_of(node.inputs[0])
 
     def reduce(x: Tensor, before: Length, count: Length, after: Length) -> Any:
         rows = sizes.reshaped(op, x, [1, before, count, after])

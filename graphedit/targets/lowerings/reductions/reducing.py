@@ -27,6 +27,11 @@ def _named(node: Node) -> Any:
     return axes
 
 
+def has_no_axes(node: Node) -> bool:
+    named = _named(node)
+    return isinstance(named, list) and not named
+
+
 def axes_of(node: Node) -> list[int]:
     """Counted from the front, in order."""
     x, named = node.inputs[0], _named(node)

@@ -7,17 +7,16 @@ from typing import TYPE_CHECKING, Any
 from graphedit.rewrite.rules import require
 from graphedit.targets.lowerings.movement import sizes
 from graphedit.targets.lowerings.movement.casting import cast, widened
-from graphedit.targets.lowerings.movement.sizes import COUNTING, RESHAPING
+from graphedit.targets.lowerings.movement.sizes import COUNTING, MEASURING, RESHAPING
 from graphedit.targets.lowerings.operands import axis_of, dtype_of, rank_of, setting
 from graphedit.targets.lowerings.reductions.reducing import count_of
-from graphedit.targets.lowerings.registry import lowering
+from graphedit.targets.lowerings.registry import lowering, restating
 
 if TYPE_CHECKING:
     from graphedit import Builder, Node, Tensor
 
 _FIRST_NEGATIVE_AXES, _FIRST_SINGLE_AXIS = 11, 13
 _ALL = "Softmax", "LogSoftmax", "Hardmax"
-_ANY_ONE = "Softmax? LogSoftmax? Hardmax?"
 
 
 def _axes(node: Node) -> list[int]:
@@ -45,7 +44,7 @@ def softmax_as_quotient(op: Builder, node: Node) -> Any:
     return cast(op, powers / op.ReduceSum(powers, axes=_axes(node)), node.inputs[0].dtype)
 
 
-@lowering("Softmax", makes="LogSoftmax Exp")
+@lowering("Softmax", makes="LogSoftmax Exp", cost=5)
 def softmax_as_exponential(op: Builder, node: Node) -> Any:
     """`exp(log_softmax(x))`"""
     return op.Exp(op.LogSoftmax(node.inputs[0], axis=setting(node, "axis")))
@@ -84,7 +83,7 @@ def hardmax_as_comparison(op: Builder, node: Node) -> Any:
     return sizes.reshaped(op, result, sizes.lengths(op, x)) if more else result
 
 
-@lowering(*_ALL, makes=f"Transpose Transpose {_ANY_ONE}", cost=3)
+@restating(*_ALL, makes="Transpose Transpose")
 def softmax_on_the_last_axis(op: Builder, node: Node) -> Any:
     """The same, with its axis moved to the end and back."""
     x, (axis, *more) = node.inputs[0], _axes(node)
@@ -93,7 +92,7 @@ def softmax_on_the_last_axis(op: Builder, node: Node) -> Any:
     return sizes.moved(op, op(node.op_type, sizes.moved(op, x, axis, last), axis=last), last, axis)
 
 
-@lowering(*_ALL, makes=f"Reshape {RESHAPING} {_ANY_ONE}", cost=3)
+@restating(*_ALL, makes=f"Reshape {MEASURING}")
 def softmax_at_rank_4(op: Builder, node: Node) -> Any:
     """The same with a batch of 1, and the axes before and after its own each joined into one."""
     x, axes = node.inputs[0], _axes(node)
