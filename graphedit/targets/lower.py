@@ -12,6 +12,7 @@ from graphedit.errors import EditError, suggestion
 from graphedit.ops import schemas
 from graphedit.targets import lowerings
 from graphedit.targets.lowerings.registry import operator_name
+from graphedit.targets.masks import finite_masks
 from graphedit.targets.refusals import by_cause
 from graphedit.targets.routes import Routes
 from graphedit.targets.search import Search
@@ -56,6 +57,7 @@ def lower(graph: Graph, *op_types: str) -> Graph:
         return operator not in unwanted and (not graph.opset or hasattr(graph.op, operator))
 
     with group(graph, f"lower {', '.join(sorted(unwanted))}", always=True), collector_paused():
+        finite_masks(graph, lambda node: objection(node) is not None)
         search = Search(objection, Routes(has))
         if stuck := search.mend_all(graph):
             raise EditError(

@@ -18,6 +18,7 @@ from graphedit.passes.fusions.weights.fold import BATCH_NORMS, INTO_WEIGHTS
 from graphedit.passes.fusions.weights.padding import fold_pad
 from graphedit.passes.steps import Step, at, sweep_from
 from graphedit.targets import applying
+from graphedit.targets.lowerings.elementwise.flags import cast_of_numbers_as_flags
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node
@@ -40,6 +41,7 @@ _LAYOUT_CHAINS = Step(
     pieces.piece_of_concat,
     pieces.nested_concats,
     elementwise.two_casts,
+    cast_of_numbers_as_flags,
     elementwise.two_nots,
     elementwise.broadcast_anyway,
     elementwise.two_expands,

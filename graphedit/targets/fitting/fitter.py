@@ -20,6 +20,7 @@ from graphedit.targets.fitting import detours
 from graphedit.targets.fitting.origins import Origin, Origins
 from graphedit.targets.legality import Cause
 from graphedit.targets.lowerings.registry import operator_name
+from graphedit.targets.masks import finite_masks
 from graphedit.targets.opset import step_across
 from graphedit.targets.routes import Routes
 from graphedit.targets.search import Search
@@ -186,6 +187,7 @@ class Fitter:
             found.objection, Routes(found.has, approximate), self.target.rules, found.complaints
         )
         with recurring_part(graph, "lower"):
+            finite_masks(graph, lambda node: found.objection(node) is not None)
             for _ in range(_MOST_ROUNDS):
                 start = applying.mark(graph)
                 self._stuck = search.mend_all(graph)

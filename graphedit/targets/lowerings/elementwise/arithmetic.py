@@ -64,14 +64,15 @@ def sign_as_choice(op: Builder, node: Node, x: Tensor) -> Any:
     return op.Where(op.Greater(x, 0), 1, op.Where(op.Less(x, 0), -1, x))
 
 
-@lowering("Sign", makes="Greater Less Cast Cast Sub")
+@lowering("Sign", makes="Greater Less Cast Cast Sub", holds="the operand is not NaN")
 @on_floats
 def sign_as_flags(op: Builder, node: Node, x: Tensor) -> Any:
-    """`(x > 0) - (x < 0)`, which is 0 for NaN."""
+    """`(x > 0) - (x < 0)`"""
     return op.Cast(op.Greater(x, 0), to=x.dtype) - op.Cast(op.Less(x, 0), to=x.dtype)
 
 
-@lowering("Sign", makes="Clip Mul? Cast?", cost=50)
+# It comes last, since its factors overflow on a chip that computes float32 as float16.
+@lowering("Sign", makes="Clip Mul? Cast?", cost=130)
 @on_numbers
 def sign_as_clip(op: Builder, node: Node, x: Tensor) -> Any:
     """`clip(x, -1, 1)`, with floats scaled until the smallest is 1."""
@@ -81,14 +82,14 @@ def sign_as_clip(op: Builder, node: Node, x: Tensor) -> Any:
     return op.Clip(x, min=-1, max=1)
 
 
-@lowering("Sub", makes="Add Neg Cast?")
+@lowering("Sub", makes="Add Neg? Cast?", cost=1)
 @on_numbers
 def sub_as_sum(op: Builder, node: Node, a: Tensor, b: Tensor) -> Any:
     """`a + -b`"""
     return a + -b
 
 
-@lowering("Add", makes="Sub Neg Cast?")
+@lowering("Add", makes="Sub Neg? Cast?", cost=1)
 @on_numbers
 def add_as_difference(op: Builder, node: Node, a: Tensor, b: Tensor) -> Any:
     """`a - -b`"""

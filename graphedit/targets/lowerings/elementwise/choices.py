@@ -111,7 +111,7 @@ def _keeping_zeros(tensor: Tensor) -> dict[str, int]:
 
 
 @lowering(
-    "Where", makes="Cast Gather Concat Reshape Mul Add Sub? Size? Shape? Range?", cost=_LOOK_UP
+    "Where", makes="Cast Gather Concat? Reshape? Mul Add Sub? Size? Shape? Range?", cost=_LOOK_UP
 )
 def where_by_gather(op: Builder, node: Node) -> Any:
     """Gather from both operands side by side, for those that may hold infinities or NaN."""

@@ -132,7 +132,7 @@ def _integer_difference(op: Builder, a: Tensor, b: Tensor) -> Any:
     return cast(op, a - b, np.float32)
 
 
-@lowering("Greater", "Less", makes="Sub Cast Relu? Clip?", holds=_FINITE)
+@lowering("Greater", "Less", makes="Cast Sub? Relu? Clip?", cost=1, holds=_FINITE)
 @on_numbers
 def order_by_difference(op: Builder, node: Node, a: Tensor, b: Tensor) -> Any:
     """`relu(a - b)` as a boolean."""

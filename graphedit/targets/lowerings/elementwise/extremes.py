@@ -60,7 +60,7 @@ def zero_bound_as_relu(op: Builder, node: Node, *operands: Tensor) -> Any:
 @lowering("Max", "Min", makes="Clip Cast?", cost=2)
 @on_numbers
 def bound_as_clip(op: Builder, node: Node, *operands: Tensor) -> Any:
-    """Clip, where one operand is a single constant."""
+    """Clip, where one operand is a single constant. An infinity may become the largest float."""
     bound, (x, _) = _bound(node), _pair(node, operands)
     _require_ordered(x, "Clip")
     require(node.graph.opset >= _FIRST_ON_INTEGERS or x.dtype != np.float64, "Clip is float32's")
@@ -161,7 +161,7 @@ def relu_as_max(op: Builder, node: Node, x: Tensor) -> Any:
 @lowering("Relu", makes="Clip", cost=1)
 @on_floats
 def relu_as_clip(op: Builder, node: Node, x: Tensor) -> Any:
-    """`clip(x, 0)`"""
+    """`clip(x, 0)`. An infinity may become the largest float."""
     require_no_double(x, "Clip at every opset")
     return op.Clip(x, min=0, max=math.inf if interval_of(x).expects_infinity else None)
 

@@ -10,7 +10,10 @@ from graphedit.core.ir import constants, scopes
 from graphedit.ops import Trait
 from graphedit.passes.cleanup import known
 from graphedit.passes.cleanup.no_ops import broadcasts_to, bypass
+from graphedit.passes.common import replacing
 from graphedit.passes.fusions import tracing
+from graphedit.passes.steps import at
+from graphedit.rewrite.rules import DeclinedError
 from graphedit.storage import arrays
 from graphedit.targets.lowerings.elementwise.intervals import interval_of
 from graphedit.targets.lowerings.elementwise.numbers import cast
@@ -40,6 +43,22 @@ def as_numbers(op: Builder, flags: Tensor, dtype: Any = np.float32) -> Any:
     return cast(op, _number_behind(op, flags) or flags, dtype)
 
 
+@at("Cast")
+def cast_of_numbers_as_flags(node: Node) -> None:
+    """Zeros and ones need not become booleans on their way."""
+    (flags,) = node.inputs
+    if flags.dtype == np.bool_ and _gives_numbers(node):
+        with replacing(node) as replacement:
+            if (numbers := _number_behind(node.graph.op, flags)) is None:
+                raise DeclinedError("they were no zeros and ones")
+            replacement.finish([cast(node.graph.op, numbers, node.output.dtype)])
+
+
+def _gives_numbers(node: Node) -> bool:
+    dtype = node.output.dtype if tracing.is_op(node, "Cast") else None
+    return dtype is not None and (dtype.kind in "iu" or arrays.is_float(dtype))
+
+
 def complement(numbers: Tensor) -> Any:
     """`1 - numbers`"""
     if (node := tracing.maker(numbers, "Sub")) is not None:
@@ -51,11 +70,9 @@ def complement(numbers: Tensor) -> Any:
 
 def as_flags(op: Builder, node: Node, numbers: Tensor) -> Any:
     """The result of the node. The Casts that would turn it into numbers again get these."""
-    for reader in scopes.readers(node.output):
-        dtype = reader.output.dtype if tracing.is_op(reader, "Cast") else None
-        if dtype is not None and (dtype.kind in "iu" or arrays.is_float(dtype)):
-            if dtype == numbers.dtype and reader.graph is node.graph:
-                bypass(reader, numbers)
-            else:
-                reader.set_input(0, numbers)
+    for reader in filter(_gives_numbers, scopes.readers(node.output)):
+        if reader.output.dtype == numbers.dtype and reader.graph is node.graph:
+            bypass(reader, numbers)
+        else:
+            reader.set_input(0, numbers)
     return op.Cast(numbers, to=np.bool_) if scopes.is_used(node.output) else None

@@ -9,7 +9,12 @@ import numpy as np
 
 from graphedit.passes.fusions.activations import gelu_formula
 from graphedit.rewrite.rules import require
-from graphedit.targets.lowerings.elementwise.numbers import cast, on_floats, polynomial
+from graphedit.targets.lowerings.elementwise.numbers import (
+    cast,
+    on_floats,
+    polynomial,
+    require_no_double,
+)
 from graphedit.targets.lowerings.operands import dtype_of, optional_input, setting
 from graphedit.targets.lowerings.registry import lowering
 
@@ -44,7 +49,8 @@ def gelu_by_erf(op: Builder, node: Node) -> Any:
     return gelu_formula(op, _biased(node), "none")
 
 
-@lowering("Gelu", _FAST, makes="Tanh Add Add Mul Mul Mul Mul Mul Mul")
+# It is the tanh form's only way. The cost keeps a plan for Erf from counting on it.
+@lowering("Gelu", _FAST, makes="Tanh Add Add Mul Mul Mul Mul Mul Mul", cost=1100)
 def gelu_by_tanh(op: Builder, node: Node) -> Any:
     """`x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))) / 2`, for the tanh form."""
     require(_form(node) == "tanh", "")
@@ -57,9 +63,10 @@ def contrib_gelu_as_gelu(op: Builder, node: Node) -> Any:
     return op.Gelu(_biased(node), approximate=_form(node))
 
 
-@lowering("Gelu", makes="Gelu", error="at most 4.8e-4", cost=30)
+@lowering("Gelu", makes="Gelu", error="at most 4.8e-4", cost=200)
 def gelu_in_other_form(op: Builder, node: Node) -> Any:
     """The tanh form for the exact one, or the reverse."""
+    require_no_double(node.inputs[0], "Erf")
     return op.Gelu(node.inputs[0], approximate="tanh" if _form(node) == "none" else "none")
 
 

@@ -63,7 +63,7 @@ def pow_of_zero(op: Builder, node: Node) -> Any:
     return op.Expand(np.ones((), dtype_of(node.inputs[0])), op.Shape(node.inputs[0]))
 
 
-@lowering("Pow", makes="Pow Cast", cost=1)
+@lowering("Pow", makes="Pow Cast?", cost=1)
 @on_floats
 def pow_in_one_type(op: Builder, node: Node, x: Tensor, exponent: Tensor) -> Any:
     """The same, with the exponent in the type of the base."""
@@ -82,7 +82,7 @@ def pow_by_exp(op: Builder, node: Node, x: Tensor, exponent: Tensor) -> Any:
 
 @lowering(
     "Pow",
-    makes="Exp Log Abs Less Where Mul Mul Floor? Floor? Equal? Equal? Sub? Add? Cast?",
+    makes="Exp Log? Abs? Less? Where Mul Mul Floor? Floor? Equal? Equal? Sub? Add? Cast?",
     holds="the exponent is finite",
 )
 @on_floats

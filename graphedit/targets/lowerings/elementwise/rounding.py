@@ -83,7 +83,7 @@ def fmod_by_floor(op: Builder, node: Node, a: Tensor, b: Tensor) -> Any:
     return a - whole * (b if is_finite else op.Clip(b, min=-most, max=most))
 
 
-@lowering("Mod", makes="Mod Sign Mul Less Where Add")
+@lowering("Mod", makes="Mod Sign? Mul Less Where Add")
 @on_floats
 def mod_by_fmod(op: Builder, node: Node, a: Tensor, b: Tensor) -> Any:
     """The remainder with `fmod=1`, plus `b` where their signs differ, for floats."""
