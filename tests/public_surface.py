@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import graphedit as ge
+from tests.targets import lowering_table
 
 SURFACE = Path(__file__).with_name("public_surface.txt")
 REFERENCE = Path(__file__).parents[1] / "docs/reference.md"
@@ -93,3 +94,4 @@ def reference():
 if __name__ == "__main__":
     SURFACE.write_text(surface(), encoding="utf-8")
     REFERENCE.write_text(reference(), encoding="utf-8")
+    lowering_table.PAGE.write_text(lowering_table.page(), encoding="utf-8")

@@ -39,6 +39,10 @@ def is_fixed(tensor: Tensor) -> bool:
     return not all(_is_fixed(inference.proved(t)) for t in scopes.present(maker.inputs))
 
 
+def _may_list_sizes(tensor: Tensor) -> bool:
+    return tensor.dtype is not None and tensor.dtype.kind in "ib" and tensor.ndim in (0, 1)
+
+
 def free_inputs(graph: Graph) -> list[Tensor]:
     return [tensor for tensor in graph.inputs if not _is_fixed(inference.fact(tensor))]
 
@@ -78,9 +82,10 @@ class OpenSizes:
         # Inference may lose track of free sizes, and then know all once they are fixed.
         if self._has_free_inputs and not self._is_sized_by_data(node):
             return None
-        shape = tensor.proved_shape
-        sizes = "its rank" if shape is None else f"its shape {facts.describe_shape(shape)}"
-        reason = f"It makes {tensor.name!r}, and {sizes} depends on the data."
+        if (shape := tensor.proved_shape) is None:
+            reason = f"Not even the rank of {tensor.name!r} is known before the model runs."
+            return Cause("size", f"{node.op_type}: sizes are not known", reason)
+        reason = f"The shape {facts.describe_shape(shape)} of {tensor.name!r} depends on the data."
         return Cause("size", f"{node.op_type}: a size depends on the data", reason)
 
     @staticmethod
@@ -90,7 +95,6 @@ class OpenSizes:
     def _is_sized_by_data(self, node: Node) -> bool:
         if node.op_type in _SIZED_BY_FIRST:
             return not self._from_data.isdisjoint(node.inputs)
-        lists = (t for t in scopes.present(node.inputs[1:]) if t in self._from_data)
-        is_list = lambda t: t.dtype is not None and t.dtype.kind in "ib" and t.ndim in (0, 1)  # noqa: E731
+        later = (t for t in scopes.present(node.inputs[1:]) if t in self._from_data)
         is_elementwise = constants.entry_of(node).has(Trait.ELEMENTWISE)
-        return not node.subgraphs and not is_elementwise and any(map(is_list, lists))
+        return not node.subgraphs and not is_elementwise and any(map(_may_list_sizes, later))

@@ -89,12 +89,13 @@ class _Tally:
         if len(before) < least_gain:
             return False
         now = {n for n in touched if not reading.is_removed(n) and self.objection(n)}
-        is_known_kind = {node.op_type for node in now} <= {self.unwanted[node] for node in before}
-        if len(before) - len(now) < least_gain or not is_known_kind:
+        if not now <= before or len(before) - len(now) < least_gain:
             return False
-        for node in before:
+        # Two that merge would block as one, and the other could no longer be named.
+        if {self.unwanted[node] for node in before - now} & {node.op_type for node in now}:
+            return False
+        for node in before - now:
             del self.unwanted[node]
-        self.unwanted |= {node: node.op_type for node in now}
         return True
 
     def has_fallen(self, start: int) -> bool:
@@ -112,14 +113,7 @@ def absorb(graph: Graph, nodes: Iterable[Node], objection: Objection, *, scales:
     tally = _Tally(graph, objection, nodes)
     made = [tensor for node in tally.unwanted for tensor in scopes.present(node.outputs)]
     seeds = {*tally.unwanted, *(reader for tensor in made for reader in reading.uses(tensor))}
-    steps = [
-        NO_OPS,
-        SIZE_OPERANDS,
-        REPEATED_NODES,
-        CHAINS,
-        BATCH_NORMS,
-        INTO_WEIGHTS if scales else _PADS,
-    ]
+    steps = [NO_OPS, SIZE_OPERANDS, CHAINS, BATCH_NORMS, INTO_WEIGHTS if scales else _PADS]
     sweep_from(graph, seeds, steps, tally.has_fallen)
 
 

@@ -18,6 +18,7 @@ import onnx
 import graphedit as ge
 from tests.differential.judge import Run, UnjudgedError, WrongError, gap
 from tests.support import data
+from tests.targets.lowerings.support import BASIC
 
 HIGHEST_OPSET = 22
 ELEMENTWISE = ["Add", "Mul", "Sub", "Max", "Where", "Relu", "Tanh", "Sigmoid", "Clip", "Erf"]
@@ -409,6 +410,41 @@ def save_and_load(trial):
         trial.graph = ge.load(onnx.load(path))
 
 
+def _fit(trial, target, partial=False):
+    """Where it fits, the audit is empty and had said so. Otherwise it had named an obstacle."""
+    graph = trial.graph
+    foreseen = graph.audit(target).to_dict()
+    is_foreseen = {v["mendable"] for v in foreseen["violations"] + foreseen["later"]} <= {"yes"}
+    try:
+        graph.fit(target, verify=False, partial=partial)
+    except ge.FitError as error:
+        if is_foreseen or not error.audit:
+            raise WrongError(f"The audit did not foresee this: {error}") from None
+        raise
+    if bool(left := graph.audit(target)) == is_foreseen or (left and not partial):
+        raise WrongError(f"The audit foresaw another outcome than this: {left}")
+    trial.checks_sizes = True
+
+
+def fit_without(trial):
+    """Some of its own operators are missing, and some that they would be lowered to."""
+    rng, own = (
+        trial.rng,
+        sorted({n.op_type for s in trial.scopes for n in s.find() if not n.domain}),
+    )
+    gone = rng.sample(own, min(len(own), rng.randint(1, 4))) + rng.sample(BASIC, rng.randrange(4))
+    target = ge.Target("chip", opset=rng.choice([None, None, 11, 13, 17]))
+    with suppress(ge.NotFoundError):  # It has an operator of onnxruntime's in ONNX's domain.
+        _fit(trial, target.without(*gone), partial=rng.random() < 0.3)
+
+
+def fit_static(trial):
+    """To a preset, or to a small set of operators."""
+    targets = [*dir(ge.targets), *[ge.Target("basic", ops=BASIC, opset=13, static=True)] * 3]
+    _fix_inputs(trial, trial.pick(trial.runs))
+    _fit(trial, trial.pick(targets), partial=True)
+
+
 EDITS = {name: partial(one_pass, name) for name in ge.passes.__all__} | {
     edit.__name__: edit
     for edit in (
@@ -417,6 +453,6 @@ EDITS = {name: partial(one_pass, name) for name in ge.passes.__all__} | {
         *(split, merge, save_and_load, check, slices, relayout, assume, to_function),
         share_function,
         there_and_back,
-        optimize,
+        *(optimize, fit_without, fit_static),
     )
 }

@@ -38,6 +38,8 @@ FLOORS = {
     "assume": (80, 8),
     "check": (20, 18),
     "extract": (30, 27),
+    "fit_static": (30, 25),
+    "fit_without": (40, 20),
     "fix_dims": (40, 20),
     "fix_shape": (30, 27),
     "infer_shapes": (40, 36),

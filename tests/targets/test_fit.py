@@ -232,7 +232,7 @@ def test_a_model_that_cannot_run_gives_a_warning():
 
 
 BLOCKED = """(float[2,2] x, bool c) => (float y) <bool yes = {1}> {
-    a = Neg(x) b = Det(a) d = Det(x)
+    a = Neg(x) b = Det(a) d = Det(a)
     e = If(yes) <then_branch = t () => (float u) { r = Relu(x) u = Det(r) },
                  else_branch = f () => (float v) { v = Identity(b) }>
     y = Sum(b, d, e) }"""
