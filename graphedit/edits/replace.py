@@ -166,7 +166,7 @@ class Replacement(Site):
     ) -> None:
         is_gone = self.node._key < 0
         if is_gone and successor and successor._key >= 0 and successor._name in self.generated:
-            _inherit(successor, self.node)
+            inherit(successor, self.node)
         for tensor, name in old_names.items():
             may_rename = tensor._alive and (rename or tensor._name in self.generated)
             if may_rename and not tensor._exports and not scopes.rivals(tensor._graph, name):
@@ -195,7 +195,7 @@ def _hand_over(old: Tensor, new: Tensor) -> bool:
     return True
 
 
-def _inherit(new: Node, old: Node) -> None:
+def inherit(new: Node, old: Node) -> None:
     if old._name and not scopes.has_node_named(new._graph, old._name):
         primitives.rename_node(new, old._name)
     notes = old._proto

@@ -27,11 +27,14 @@ from graphedit.passes.fusions.rms_norm import decompose_rms_norm, fuse_rms_norm
 from graphedit.passes.fusions.rotary.decompose import decompose_rotary_embedding
 from graphedit.passes.fusions.rotary.fuse import fuse_rotary_embedding
 from graphedit.passes.fusions.weights.fold import fold_into_weights
+from graphedit.passes.layout.channels.passes import channels_first, conv1d_to_conv2d
 from graphedit.passes.layout.convolution import matmul_to_conv
 from graphedit.passes.layout.transposes import cancel_transposes
 
 __all__ = [
     "cancel_transposes",
+    "channels_first",
+    "conv1d_to_conv2d",
     "decompose_attention",
     "decompose_gelu",
     "decompose_hard_swish",

@@ -15,6 +15,8 @@ from tests.differential.judge import UnjudgedError
 # For each edit: how many graphs it gets, and how many of them it must change, and rightly so.
 FLOORS = {
     "cancel_transposes": (150, 50),
+    "channels_first": (50, 25),
+    "conv1d_to_conv2d": (80, 4),
     "decompose_gelu": (200, 5),
     "decompose_hard_swish": (300, 12),
     "decompose_layer_norm": (200, 8),

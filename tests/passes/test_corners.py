@@ -275,5 +275,8 @@ def test_a_malformed_node_is_left_alone(nodes):
     weights = {"w": floats(4, 4), "v": floats(4) ** 2, "odd": floats(7)}
     g = graph(f"(float[2,4] x) => (float[2,4] y) {{ {nodes} }}", 23, **weights)
     before = ops(g)
-    g.apply([getattr(passes, name) for name in passes.__all__ if name != "matmul_to_conv"])
+    converting = ["channels_first", "matmul_to_conv"]
+    g.apply([getattr(passes, name) for name in passes.__all__ if name not in converting])
     assert ops(g) == before
+    malformed = set(before) - {"Gemm", "MatMul"}
+    assert malformed <= set(ops(g.apply(passes.channels_first)))

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from graphedit.passes.fusions.views import View
 
 Shared = dict[Hashable, "Tensor"]
+# From here on, a Shape has a start and an end.
+_FIRST_SHAPE_RANGE = 15
 
 
 def padded(sizes: Sizes, rank: int) -> Sizes:
@@ -54,13 +56,19 @@ class Shaper:
             known = self._shared[self.scope, key] = build()
         return known
 
+    def _size_along(self, tensor: Tensor, axis: int) -> Tensor:
+        if self.scope.opset >= _FIRST_SHAPE_RANGE:
+            measured: Tensor = self.op.Shape(tensor, start=axis, end=axis + 1)
+        else:
+            measured = self.op.Slice(self.op.Shape(tensor), starts=[axis], ends=[axis + 1])
+        return measured
+
     def _measured(self, size: Expr) -> Tensor:
         for tensor in (*self.scope.inputs, *self._nearby):
             dims = () if reading.is_removed(tensor) else inference.proved(tensor).dims or ()
             if size in dims:
                 axis = dims.index(size)
-                measured: Tensor = self.op.Shape(tensor, start=axis, end=axis + 1)
-                return measured
+                return self._size_along(tensor, axis)
         if size.atom is not None:
             raise DeclinedError(f"no tensor near it has the size {spell(size)}, which it needs")
         terms = []

@@ -116,13 +116,13 @@ def cross(node: Node, tensor: Tensor, change: Change) -> Crossing | None:
 @reading.until_next_edit
 def _described(node: Node) -> tuple[_Plans, tuple[Tensor, ...]] | None:
     """With its inputs and then its outputs."""
-    if (axes := _axes_of(node)) is None:
+    if (axes := movable_axes(node)) is None:
         return None
     tensors = (*(inputs := node.inputs), *node.outputs)
     return _plans_for(axes, tuple([t and _slot_of(t) for t in tensors]), len(inputs)), tensors
 
 
-def _axes_of(node: Node) -> Axes | None:
+def movable_axes(node: Node) -> Axes | None:
     entry = constants.entry_of(node)
     if entry.axes is None or (not is_built_in(node) and build.violation(node)):
         return None

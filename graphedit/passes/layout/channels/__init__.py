@@ -1,0 +1,1 @@
+"""Carrying a convolution's layout through a whole model."""

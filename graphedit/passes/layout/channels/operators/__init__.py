@@ -1,0 +1,1 @@
+"""How each family of operators works on tensors as they are stored."""
