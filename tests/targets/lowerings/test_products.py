@@ -122,7 +122,7 @@ def test_common_einsums_take_few_nodes_at_free_sizes(equation, left, right, made
 def test_a_damaged_equation_is_refused(equation):
     g = graph(f"""(float[2,2] a, float[2,2] b) => (float[2,2] y) {{
         y = Einsum<equation="{equation}">(a, b) }}""")
-    with refused(g, "its (equation|result)"):
+    with refused(g, "its (equation|result)|it is invalid"):
         g.lower("Einsum")
 
 

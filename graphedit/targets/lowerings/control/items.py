@@ -13,7 +13,7 @@ from graphedit.core.ir import scopes
 from graphedit.passes.common import is_built_in
 from graphedit.rewrite.rules import DeclinedError, require
 from graphedit.targets.lowerings.control.known import Known
-from graphedit.targets.lowerings.linear.arranging import sliced
+from graphedit.targets.lowerings.movement.cutting import cut
 from graphedit.targets.lowerings.operands import afford, axis_of, optional_input, setting, size_of
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def _pieces(node: Node) -> list[Item]:
     def piece(start: int, end: int) -> Item:
         if drops_axis:
             return lambda op: op.Gather(whole, start, axis=axis)
-        return lambda op: sliced(op, whole, axis, start, end)
+        return lambda op: cut(op, whole, axis, start, end)
 
     return [piece(start, end) for start, end in pairwise(edges)]
 

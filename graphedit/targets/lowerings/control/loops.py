@@ -12,7 +12,8 @@ from graphedit.ops import facts
 from graphedit.rewrite.rules import require
 from graphedit.targets.lowerings.control import bodies
 from graphedit.targets.lowerings.control.known import Known
-from graphedit.targets.lowerings.linear.arranging import joined, size_at
+from graphedit.targets.lowerings.linear.arranging import size_at
+from graphedit.targets.lowerings.movement.cutting import joined
 from graphedit.targets.lowerings.operands import (
     axis_of,
     dtype_of,

@@ -14,7 +14,8 @@ from graphedit.rewrite.rules import DeclinedError, require
 from graphedit.targets import applying
 from graphedit.targets.lowerings.control import bodies, branches, items, loops
 from graphedit.targets.lowerings.control.known import Known
-from graphedit.targets.lowerings.linear.arranging import joined, moved, reshaped
+from graphedit.targets.lowerings.linear.arranging import moved, reshaped
+from graphedit.targets.lowerings.movement.cutting import joined
 from graphedit.targets.lowerings.operands import (
     afford,
     axis_of,

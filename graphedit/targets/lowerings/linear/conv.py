@@ -11,18 +11,16 @@ from typing import TYPE_CHECKING, Any
 from graphedit.rewrite.rules import require
 from graphedit.targets.lowerings.linear import windows
 from graphedit.targets.lowerings.linear.arranging import (
-    END,
-    joined,
     length,
     lengths,
     moved,
-    product,
     quotient,
     reshaped,
-    sliced,
-    transposed,
+    strided,
 )
 from graphedit.targets.lowerings.linear.windows import WINDOWED, Convolution
+from graphedit.targets.lowerings.movement.cutting import END, cut, joined
+from graphedit.targets.lowerings.movement.sizes import product, transposed
 from graphedit.targets.lowerings.operands import afford
 from graphedit.targets.lowerings.registry import lowering
 
@@ -39,7 +37,7 @@ def _in_blocks(op: Builder, conv: Convolution) -> Convolution:
     for axis, (window, count) in enumerate(zip(conv.windows, counts, strict=True), 2):
         if count > 1:
             blocks = quotient(op, length(op, conv.x, axis), count)
-            x = sliced(op, conv.x, axis, 0, product([blocks, count]))
+            x = cut(op, conv.x, axis, 0, product([blocks, count]))
             x, weights = (
                 windows.phases_to_channels(op, tensor, conv.rank, axis, count)
                 for tensor in (x, conv.weights)
@@ -101,7 +99,7 @@ def conv_without_strides(op: Builder, node: Node) -> Any:
     conv = _in_blocks(op, conv)
     result = conv.with_windows(stride=1).build(op)
     for axis, window in enumerate(conv.windows, 2):
-        result = sliced(op, result, axis, 0, END, window.stride)
+        result = strided(op, result, axis, 0, END, window.stride)
     return result
 
 
@@ -116,7 +114,7 @@ def _sum_over_pieces(op: Builder, conv: Convolution, most: int) -> Any:
                 taps = min(most, window.taps - first)
                 unread = (window.taps - first - taps) * window.dilation
                 x = windows.cropped(op, piece.x, axis, first * window.dilation, unread)
-                weights = sliced(op, piece.weights, axis, first, first + taps)
+                weights = cut(op, piece.weights, axis, first, first + taps)
                 part = replace(piece, x=x, weights=weights, bias=None if first else piece.bias)
                 dilation = window.dilation if taps > 1 else 1
                 pieces.append(part.with_window(axis, taps=taps, dilation=dilation))
@@ -152,7 +150,7 @@ def conv3d_as_conv2d(op: Builder, node: Node) -> Any:
     for index in range(window.taps):
         planes = windows.tap(op, x, 1, window, index)
         batch, count, *sizes = lengths(op, planes, rank)
-        weights = sliced(op, conv.weights, 2, index, index + 1)
+        weights = cut(op, conv.weights, 2, index, index + 1)
         part = replace(
             conv,
             x=reshaped(op, planes, [product([batch, count]), *sizes]),

@@ -10,8 +10,9 @@ import numpy as np
 
 from graphedit.rewrite.rules import require
 from graphedit.targets.lowerings.linear import windows
-from graphedit.targets.lowerings.linear.arranging import reshaped, transposed
+from graphedit.targets.lowerings.linear.arranging import reshaped
 from graphedit.targets.lowerings.linear.windows import WINDOWED, Convolution, Window
+from graphedit.targets.lowerings.movement.sizes import transposed
 from graphedit.targets.lowerings.operands import size_of
 from graphedit.targets.lowerings.registry import lowering
 

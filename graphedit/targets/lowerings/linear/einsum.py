@@ -11,20 +11,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphedit.rewrite.rules import require
 from graphedit.targets.lowerings.linear.arranging import (
-    END,
     RESHAPES,
-    Length,
     are_equal,
     is_number,
     length,
-    listed,
-    product,
     require_type,
     reshaped,
     size_at,
     stretched,
-    transposed,
 )
+from graphedit.targets.lowerings.movement.cutting import END
+from graphedit.targets.lowerings.movement.sizes import Length, listing, product, transposed
 from graphedit.targets.lowerings.operands import rank_of, setting
 from graphedit.targets.lowerings.registry import lowering
 
@@ -104,7 +101,7 @@ def _diagonal(op: Builder, term: _Term) -> _Term:
             side = length(op, term.tensor, pair[0])
             sizes = [*(length(op, term.tensor, axis) for axis in others), product([side, side])]
             flat = reshaped(op, transposed(op, term.tensor, [*others, *pair]), sizes)
-            tensor = op.Slice(flat, [0], [END], [len(others)], listed(op, [side + 1]))
+            tensor = op.Slice(flat, [0], [END], [len(others)], listing(op, [side + 1]))
             term = _Term(tensor, "".join(term.letters[axis] for axis in others) + letter)
     return term
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from graphedit.rewrite.rules import require
 from graphedit.targets.lowerings.linear import windows
-from graphedit.targets.lowerings.linear.arranging import joined, sliced
 from graphedit.targets.lowerings.linear.windows import WINDOWED, Convolution, Window
+from graphedit.targets.lowerings.movement.cutting import cut, joined
 from graphedit.targets.lowerings.operands import afford, setting, size_of, static_shape, value_of
 from graphedit.targets.lowerings.registry import Build, Lowering, to_itself
 
@@ -74,9 +74,9 @@ def _groups(op: Builder, conv: Convolution, first: int, end: int) -> Convolution
     inputs, outputs = (leading, second) if conv.is_transposed else (second, leading)
     return replace(
         conv,
-        x=sliced(op, conv.x, 1, first * inputs, end * inputs),
-        weights=sliced(op, conv.weights, 0, first * leading, end * leading),
-        bias=conv.bias and sliced(op, conv.bias, 0, first * outputs, end * outputs),
+        x=cut(op, conv.x, 1, first * inputs, end * inputs),
+        weights=cut(op, conv.weights, 0, first * leading, end * leading),
+        bias=conv.bias and cut(op, conv.bias, 0, first * outputs, end * outputs),
         group=1,
     )
 

@@ -16,9 +16,9 @@ from graphedit.targets.lowerings.linear.arranging import (
     padded,
     reshaped,
     size_at,
-    sliced,
 )
 from graphedit.targets.lowerings.linear.windows import WINDOWED, Convolution, Window
+from graphedit.targets.lowerings.movement.cutting import cut
 from graphedit.targets.lowerings.operands import (
     afford,
     axis_of,
@@ -84,7 +84,7 @@ def dft_as_matmul(op: Builder, node: Node) -> Any:
         table = table[..., :1] * times.reshape(-1, 1, 1, 1)
     if is_inverse:
         table = (table / np.float64(period)).astype(table.dtype)
-    x = moved(op, sliced(op, x, axis, 0, inputs), rank, axis, -2)
+    x = moved(op, cut(op, x, axis, 0, inputs), rank, axis, -2)
     outer = lengths(op, x, rank - 2)
     rows = reshaped(op, x, [*(outer or [1]), inputs * parts])
     result = op.MatMul(rows, table.reshape(inputs * parts, outputs * table.shape[3]))

@@ -13,10 +13,9 @@ from graphedit.targets.lowerings.linear.arranging import (
     length,
     lengths,
     moved,
-    product,
     reshaped,
-    transposed,
 )
+from graphedit.targets.lowerings.movement.sizes import product, transposed
 from graphedit.targets.lowerings.operands import optional_input, rank_of, setting, size_of
 from graphedit.targets.lowerings.registry import lowering
 

@@ -7,17 +7,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from graphedit.rewrite.rules import require
 from graphedit.targets.lowerings.linear.arranging import (
     RESHAPES,
-    Length,
     is_number,
-    joined,
     length,
     lengths,
-    product,
     require_type,
     reshaped,
-    sliced,
     stretched,
 )
+from graphedit.targets.lowerings.movement.cutting import cut, joined
+from graphedit.targets.lowerings.movement.sizes import Length, product
 from graphedit.targets.lowerings.operands import afford, float_type, rank_of, size_of
 from graphedit.targets.lowerings.registry import lowering
 from graphedit.transforms import conv, layout
@@ -110,7 +108,7 @@ def matmul_for_each_matrix(op: Builder, node: Node) -> Any:
     afford(nodes=5 * count)
 
     def matrix(stack: Tensor, index: int) -> Any:
-        return reshaped(op, sliced(op, stack, 0, index, index + 1), lengths(op, stack, 3)[1:])
+        return reshaped(op, cut(op, stack, 0, index, index + 1), lengths(op, stack, 3)[1:])
 
     products = [op.MatMul(matrix(left, index), matrix(right, index)) for index in range(count)]
     return reshaped(op, joined(op, products, 0), sizes)

@@ -7,20 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 from graphedit.rewrite.rules import require
 from graphedit.targets.lowerings.linear.arranging import (
-    END,
     RESHAPES,
-    Length,
     is_number,
     length,
     lengths,
     moved,
     padded,
-    product,
     quotient,
     reshaped,
     size_at,
-    sliced,
+    strided,
 )
+from graphedit.targets.lowerings.movement.cutting import END, cut
+from graphedit.targets.lowerings.movement.sizes import Length, product
 from graphedit.targets.lowerings.operands import optional_input, rank_of, setting, size_of
 from graphedit.targets.lowerings.registry import operator_name
 
@@ -117,7 +116,7 @@ class Convolution:
 
 
 def cropped(op: Builder, tensor: Tensor, axis: int, before: int, after: int) -> Any:
-    return sliced(op, tensor, axis, before, -after or END)
+    return cut(op, tensor, axis, before, -after or END)
 
 
 def _same_total(op: Builder, x: Tensor, axis: int, window: Window) -> Length:
@@ -214,5 +213,5 @@ def tap(op: Builder, x: Tensor, axis: int, window: Window, index: int) -> Any:
     start = index * window.dilation
     is_single = isinstance(size := size_at(x, axis), int) and size < window.reach + window.stride
     if is_single:
-        return sliced(op, x, axis, start, start + 1)
-    return sliced(op, x, axis, start, start + 1 - window.reach or END, window.stride)
+        return cut(op, x, axis, start, start + 1)
+    return strided(op, x, axis, start, start + 1 - window.reach or END, window.stride)

@@ -8,7 +8,7 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from graphedit.rewrite.rules import require
-from graphedit.targets.lowerings.linear.arranging import joined, sliced
+from graphedit.targets.lowerings.movement.cutting import cut, joined
 from graphedit.targets.lowerings.operands import setting
 from graphedit.targets.lowerings.recurrent.layer import BIAS, PEEPHOLES, Layer, R, W, X
 
@@ -51,7 +51,7 @@ class Cell(ABC):
 
     def _gates(self, op: Builder, tensor: Any, axis: int, first: int, count: int = 1) -> Any:
         hidden = self.layer.hidden
-        return tensor and sliced(op, tensor, axis, first * hidden, (first + count) * hidden)
+        return tensor and cut(op, tensor, axis, first * hidden, (first + count) * hidden)
 
     def _bias(self, op: Builder) -> Any:
         count = self.gate_count

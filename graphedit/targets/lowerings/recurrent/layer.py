@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphedit.rewrite.rules import require
-from graphedit.targets.lowerings.linear.arranging import joined, size_at, sliced
+from graphedit.targets.lowerings.linear.arranging import size_at
+from graphedit.targets.lowerings.movement.cutting import cut, joined
 from graphedit.targets.lowerings.operands import is_wanted, optional_input, setting, size_of
 from graphedit.targets.lowerings.recurrent import activations
 
@@ -49,7 +50,7 @@ class Layer:
         tensor = self.inputs[index]
         if tensor is None or index in (X, LENGTHS) or len(self.runs_backward) == 1:
             return tensor
-        return sliced(self.op, tensor, 0, direction, direction + 1)
+        return cut(self.op, tensor, 0, direction, direction + 1)
 
     def results(self, by_direction: Sequence[Sequence[Any]]) -> list[Any]:
         """The node's outputs, from those of a node with time first for each direction."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphedit.rewrite.rules import require
-from graphedit.targets.lowerings.linear.arranging import END, STEPS_IN_SLICE, joined, sliced
+from graphedit.targets.lowerings.movement.cutting import FIRST_STEPS, cut, flipped, joined
 from graphedit.targets.lowerings.operands import afford, optional_input, size_of
 from graphedit.targets.lowerings.recurrent import activations
 from graphedit.targets.lowerings.recurrent.layer import LENGTHS, OPERATORS, PEEPHOLES, Layer, X
@@ -44,13 +44,13 @@ def _one_direction(layer: Layer, direction: int, *, only_forward: bool) -> list[
 
     def backward(tensor: Tensor, batch_axis: int) -> Any:
         if inputs[LENGTHS] is None:
-            return op.Slice(tensor, [-1], [-END], [0], [-1])
+            return flipped(op, tensor, 0)
         lengths = op.Cast(inputs[LENGTHS], to=np.int64)
         if batch_axis == 1:
             return op.ReverseSequence(tensor, lengths)
         return op.Unsqueeze(backward(op.Squeeze(tensor, axes=[1]), 1), axes=[1])
 
-    require(layer.node.graph.opset >= STEPS_IN_SLICE, "reversing its input needs opset 10")
+    require(layer.node.graph.opset >= FIRST_STEPS, "reversing its input needs opset 10")
     inputs[X] = backward(inputs[X], 1)
     whole, *state = _rebuilt(layer, inputs, direction=None, **changes)
     return [backward(whole, 2), *state]
@@ -86,7 +86,7 @@ def recurrence_for_each_row(op: Builder, node: Node) -> Any:
 
     def of_row(row: int) -> list[Any]:
         return [
-            sliced(op, tensor, axes[index], row, row + 1) if tensor and index in axes else tensor
+            cut(op, tensor, axes[index], row, row + 1) if tensor and index in axes else tensor
             for index, tensor in enumerate(layer.inputs)
         ]
 

@@ -8,7 +8,9 @@ import numpy as np
 
 from graphedit.core.ir import scopes
 from graphedit.rewrite.rules import require
-from graphedit.targets.lowerings.linear.arranging import joined, length, listed, sliced
+from graphedit.targets.lowerings.linear.arranging import length
+from graphedit.targets.lowerings.movement.cutting import cut, joined
+from graphedit.targets.lowerings.movement.sizes import listing
 from graphedit.targets.lowerings.operands import afford, dtype_of, is_wanted, size_of
 from graphedit.targets.lowerings.recurrent.activations import ACTIVATIONS
 from graphedit.targets.lowerings.recurrent.cells import CELLS, Cell, State
@@ -66,7 +68,7 @@ def recurrence_unrolled(op: Builder, node: Node) -> Any:
         projected = cell.projected()
         state = [layer.of_direction(index, direction) for index in layer.state_inputs]
         for step in range(steps)[:: -1 if runs_backward else 1]:
-            given = sliced(op, projected, 0, step, step + 1)
+            given = cut(op, projected, 0, step, step + 1)
             state, outputs[step] = _advanced(op, cell, given, state, running[step])
         whole = op.Unsqueeze(joined(op, [outputs[step] for step in range(steps)], 0), axes=[1])
         results.append([whole, *_final(layer, direction, state, lengths)])
@@ -75,7 +77,7 @@ def recurrence_unrolled(op: Builder, node: Node) -> Any:
 
 def _initial_state(layer: Layer, direction: int) -> State:
     op, x = layer.op, layer.inputs[X]
-    sizes = listed(op, [length(op, x, 1), layer.hidden])
+    sizes = listing(op, [length(op, x, 1), layer.hidden])
     zeros = op.ConstantOfShape(sizes, value=np.zeros(1, dtype_of(x)))
     given = (layer.of_direction(index, direction) for index in layer.state_inputs)
     return [zeros if each is None else op.Squeeze(each, axes=[0]) for each in given]
