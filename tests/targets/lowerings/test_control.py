@@ -121,7 +121,8 @@ def test_scans(settings):
             v = Identity(a)
         }}>
     }}"""
-    assert_lowered(text, "Scan")
+    assert "Loop" not in ops(assert_lowered(text, "Scan"))
+    assert ops(assert_lowered(text.replace("3", "N"), "Scan"))["Loop"] == 1
 
 
 def test_the_first_scan_has_a_batch():

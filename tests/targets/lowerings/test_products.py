@@ -187,3 +187,20 @@ def test_the_newest_products():
     for lowering, proto, feeds in cases:
         actual = reference_run(lowered(lowering, proto), feeds)
         assert_equal_outputs(actual, reference_run(proto, feeds))
+
+
+@pytest.mark.parametrize(
+    ("activation", "numbers"), [("Relu", []), ("LeakyRelu", [0.3]), ("HardSigmoid", [0.4, 0.3])]
+)
+def test_layers_with_an_activation(activation, numbers):
+    named = dict(zip(["activation_alpha", "activation_beta"], numbers, strict=False))
+    x, weights = floats(2, 3, 4, 4), Fixed(floats(2, 3, 1, 1))
+    layers = [
+        ("FusedGemm", floats(2, 3), floats(4, 3), floats(4), {"transB": 1, **named}),
+        ("FusedConv", x, weights, None, x[:, 1:], {"activation_params": numbers or None}),
+    ]
+    for name, *operands, attrs in layers:
+        proto, feeds = one_node(f"com.microsoft.{name}", *operands, activation=activation, **attrs)
+        g = ge.load(proto).lower(f"com.microsoft.{name}")
+        assert not any(node.domain for node in g.find())
+        assert_equal_outputs(run(g, feeds), run(proto, feeds))

@@ -133,7 +133,7 @@ def test_what_lies_past_a_row_s_length_does_not_matter():
 def test_refusals():
     g = ge.load(lstm(floats(5000, 1, 1))[0])
     with refused(g, "LOWERED_NODES"):
-        g.lower("LSTM", "Scan")
+        g.lower("LSTM", "Scan", "Loop")
     weights = Fixed(floats(1, 2, 2))
     g = ge.load(one_node("RNN", floats(2, 1, 2), weights, weights, activations=["LeakyRelu"])[0])
     with refused(g, "runtimes differ on the alpha or beta of its LeakyRelu"):

@@ -28,6 +28,11 @@ def taken_from(node: Node) -> dict[str, Body]:
     return bodies
 
 
+def new_input(body: Graph, dtype: Any, rank: int | None) -> Tensor:
+    shape = None if rank is None else [None] * rank
+    return body.add_input(scopes.fresh_tensor_name(body, "step"), dtype, shape)
+
+
 def _unrolled_count(body: Graph) -> int:
     """Its nodes, with those of inner loops as often as they surely run."""
     total = 0
@@ -86,8 +91,14 @@ class Body:
         """The outputs of the only copy of a branch, which keeps its names."""
         return graft.Graft(self._scope).contents(self._proto)
 
+    def inside(self, body: Graph, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """The outputs of the only copy, which goes into another body."""
+        return graft.Graft(body, self._bound(inputs)).contents(self._proto)
+
+    def _bound(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        return dict(zip((text(info.name) for info in self._proto.input), inputs, strict=True))
+
     def copy(self, turn: int, inputs: Sequence[Any]) -> list[Tensor]:
         """The outputs of a copy that reads these."""
-        names = (text(info.name) for info in self._proto.input)
-        known = {**self._shared_constants(), **dict(zip(names, inputs, strict=True))}
+        known = {**self._shared_constants(), **self._bound(inputs)}
         return graft.Graft(self._scope, known, f"{self._name}/{turn}/").contents(self._proto)

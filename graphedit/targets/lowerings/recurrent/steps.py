@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.core.ir import scopes
 from graphedit.rewrite.rules import require
+from graphedit.targets.lowerings.control import bodies
 from graphedit.targets.lowerings.linear.arranging import length
 from graphedit.targets.lowerings.movement.cutting import cut, joined
 from graphedit.targets.lowerings.movement.sizes import listing
@@ -93,8 +93,7 @@ def _scanned(layer: Layer, direction: int, lengths: Any) -> list[Any]:
     body = node.graph.body()
 
     def fed(like: Tensor, rank: int) -> Tensor:
-        name = scopes.fresh_tensor_name(body, "step")
-        return body.add_input(name, dtype_of(like), [None] * rank)
+        return bodies.new_input(body, dtype_of(like), rank)
 
     state, given = [fed(start, 2) for start in starts], fed(sequences[0], 2)
     is_running = lengths and body.op.Greater(lengths, fed(sequences[1], 0))
