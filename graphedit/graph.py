@@ -30,6 +30,7 @@ from graphedit.storage.read import ModelSource, read
 from graphedit.storage.skeleton import Skeleton
 from graphedit.targets import audit, fit, lower
 from graphedit.targets import opset as versions
+from graphedit.targets.stages import partition
 from graphedit.tensor import Tensor
 from graphedit.transforms import assume, batch, extract, inline, prefix, shapes, simplify, split
 from graphedit.transforms.merge import merged
@@ -186,6 +187,7 @@ class Graph(ScopeState, Chainable, Shown):
     lower = lower.lower
     audit = audit.audit
     fit = fit.fit
+    partition = partition.partition
     simplify = simplify.simplify
     optimize = optimize.optimize
 

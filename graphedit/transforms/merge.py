@@ -77,6 +77,15 @@ def merged_in_turn(graphs: Sequence[Graph], keep: Collection[str] = ()) -> Graph
     return whole
 
 
+def merged_by_halves(graphs: Sequence[Graph], keep: Collection[str]) -> Graph:
+    """As `merged_in_turn`, and quicker for many. No two may give outputs of one name."""
+    if len(graphs) == 1:
+        return graphs[0]
+    first, second = graphs[: len(graphs) // 2], graphs[len(graphs) // 2 :]
+    wanted = {*keep, *(name for later in second for name in later.inputs.names)}
+    return merged(merged_by_halves(first, wanted), merged_by_halves(second, keep), None, keep)
+
+
 def _have_other_defaults(ours: Tensor, theirs: Tensor) -> bool:
     """Such inputs stay apart, or the second model would compute with the first one's weights."""
     first, second = constants.held(ours), constants.held(theirs)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, overload
 
@@ -16,13 +17,13 @@ from graphedit.core.ir import reading, weight_counts
 from graphedit.core.ir.state import Declaration, Port
 from graphedit.core.mutate import primitives, resizing
 from graphedit.core.mutate.editing import edit
-from graphedit.display.card import Card, Listing, Table, brief, byte_count, count
+from graphedit.display.card import Card, Listing, Sentence, Table, brief, byte_count, count
 from graphedit.edits import interface
 from graphedit.errors import SaveError
 from graphedit.runtime.run import completed
 from graphedit.runtime.sampling import Feeds, require_inputs
 from graphedit.transforms import passthrough
-from graphedit.transforms.merge import merged_in_turn
+from graphedit.transforms.merge import merged_by_halves, merged_in_turn
 from graphedit.verify.pairing import ManyFeeds
 
 if TYPE_CHECKING:
@@ -40,6 +41,15 @@ class Whole:
     inner: frozenset[str]
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where a stage runs: on the target of this name, or else on the CPU, for these causes."""
+
+    target: str | None
+    # How many of its nodes have each.
+    causes: Mapping[str, int] = field(default_factory=dict)
+
+
 class Pipeline(Listing["Graph"]):
     """Stages, each a `Graph` of its own, which take by name what earlier ones give.
 
@@ -52,12 +62,24 @@ class Pipeline(Listing["Graph"]):
 
     # None where each stage takes all that the one before gives.
     _whole: Whole | None = None
+    # For each stage, if `partition` made them.
+    _places: Sequence[Place] = ()
 
     @classmethod
     def _of(cls, stages: list[Graph], whole: Whole) -> Self:
         pipeline = cls(stages)
         pipeline._whole = whole
         return pipeline
+
+    def _placed(self, stages: list[Graph], places: Sequence[Place]) -> Self:
+        pipeline = type(self)(stages)
+        pipeline._whole, pipeline._places = self._whole, places
+        return pipeline
+
+    @property
+    def on_target(self) -> list[bool]:
+        """For each stage, whether `partition` gave it to the target, and not to the CPU."""
+        return [place.target is not None for place in self._places] or [False] * len(self)
 
     @overload
     def __getitem__(self, index: int) -> Graph: ...
@@ -67,6 +89,9 @@ class Pipeline(Listing["Graph"]):
         if not isinstance(index, slice):
             return self._items[index]
         stages = self._items[index]
+        return self._part(stages)._placed(stages, self._places[index])
+
+    def _part(self, stages: list[Graph]) -> Self:
         if self._whole is None or not stages:
             return type(self)(stages)
         if stages == self._items:
@@ -116,7 +141,8 @@ class Pipeline(Listing["Graph"]):
         stages = [dump.copy(stage) for stage in self]
         if self._whole is None:
             return passthrough.without_copies(merged_in_turn(stages))
-        joined = merged_in_turn(stages, self._outputs(self._whole))
+        join = merged_by_halves if self._places else merged_in_turn
+        joined = join(stages, self._outputs(self._whole))
         with edit(joined, "merge"):
             _restore_inputs(joined, self._whole.inputs)
             joined.set_outputs(self._outputs(self._whole))
@@ -143,14 +169,21 @@ class Pipeline(Listing["Graph"]):
         return paths
 
     def to_dict(self) -> dict[str, Any]:
-        """Each stage's size and interface as plain data, and without passthrough the `outputs`."""
+        """Each stage's size and interface as plain data, and without passthrough the `outputs`.
+
+        After `partition`, a stage has `on_target` too, and the `causes` of its being on the CPU.
+        """
         outputs = {} if self._whole is None else {"outputs": self._outputs(self._whole)}
-        return {"stages": [_summary(stage) for stage in self], **outputs}
+        stages = [_summary(stage) for stage in self]
+        for summary, place in zip(stages, self._places, strict=False):
+            summary |= {"on_target": place.target is not None, "causes": dict(place.causes)}
+        return {"stages": stages, **outputs}
 
     def _card(self) -> Card:
         rows = [
             (
                 index,
+                *(place.target or "CPU" for place in self._places[index : index + 1]),
                 f"{s['nodes']:,}",
                 byte_count(s["weights"]),
                 brief(s["inputs"], 3),
@@ -158,11 +191,17 @@ class Pipeline(Listing["Graph"]):
             )
             for index, s in enumerate(map(_summary, self))
         ]
-        table = Table([">#", ">nodes", ">weights", "inputs", "outputs"], rows)
+        where = ["runs on"] * bool(self._places)
+        table = Table([">#", *where, ">nodes", ">weights", "inputs", "outputs"], rows)
         card = Card("Pipeline", count(len(self), "stage"), tables=[table])
         if self._whole is not None:
             card.subtitle += ", which pass nothing through"
             card.facts = [("outputs", brief(self._outputs(self._whole)))]
+        if self._places:
+            card.subtitle = f"{count(len(self), 'stage')}, {sum(self.on_target):,} on the target"
+            causes = sum((Counter(place.causes) for place in self._places), Counter[str]())
+            left = [(f"{number:,}", Sentence(cause)) for cause, number in causes.most_common()]
+            card.tables = [table, *[Table([">nodes", "left to the CPU"], left)] * bool(left)]
         return card
 
 

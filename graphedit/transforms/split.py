@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -161,17 +161,30 @@ def _chained(plan: _Plan) -> Pipeline:
 
 
 def _direct(plan: _Plan) -> Pipeline:
-    """Stages that take what they read, and give what they make."""
     plan.finish_outputs_early()
     plan.measure_early()
-    graph, stages = plan.graph, range(plan.last + 1)
-    made: list[dict[Tensor, None]] = [{} for _ in stages]
-    read: list[set[Tensor]] = [set() for _ in stages]
+    groups: list[list[Node]] = [[] for _ in range(plan.last + 1)]
     for node in sorted(plan.stage, key=scopes.position):
-        made[plan.stage[node]].update(dict.fromkeys(scopes.present(node.outputs)))
-        read[plan.stage[node]].update(plan.reads(node))
-    made[-1].update(dict.fromkeys(tensor for tensor in graph.outputs if tensor in plan.static))
+        groups[plan.stage[node]].append(node)
     cuts = [tensor for cut in plan.cuts for tensor in cut]
+    return direct_stages(plan.graph, groups, plan.reads, plan.static, cuts)
+
+
+def direct_stages(
+    graph: Graph,
+    groups: Sequence[Sequence[Node]],
+    reads: Callable[[Node], Iterable[Tensor]],
+    static: Container[Tensor],
+    cuts: Sequence[Tensor] = (),
+) -> Pipeline:
+    """A stage for each group of nodes, which takes what they read and gives what they make.
+
+    It also gets a copy of the nodes that lead from what `reads` names to a node's inputs.
+    """
+    stages = range(len(groups))
+    made = [{t: None for node in nodes for t in scopes.present(node.outputs)} for nodes in groups]
+    read = [{tensor for node in nodes for tensor in reads(node)} for nodes in groups]
+    made[-1].update(dict.fromkeys(tensor for tensor in graph.outputs if tensor in static))
     taken = [read[index].difference(made[index]) for index in stages]
     wanted = set(graph.outputs).union(cuts, *taken)
     # The cuts lead, and the model's own inputs and outputs keep their order.

@@ -1,0 +1,1 @@
+"""Sharing a model out between a target and the CPU."""
