@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import graphedit
-from graphedit.cli import composing, demo, editing, output, reports, running, weights
+from graphedit.cli import composing, demo, editing, fitting, output, reports, running, weights
 from graphedit.errors import GraphEditError, VerificationError, VerificationWarning
 
 # The library's errors give their cure in Python. This is the same cure in a shell.
@@ -21,6 +21,7 @@ _HINTS = {
     "cut_points()": "'graphedit split MODEL' lists good cuts.",
     "strict=False": "--no-strict does that. 'graphedit weights MODEL' lists the names.",
     "save_weights()": "'graphedit save-weights MODEL -o FILE' does that.",
+    "fix_dims()": "'graphedit fix-shapes MODEL --dim NAME=SIZE -o FILE' does that.",
     "fix_shape()": "--dim INPUT=1x3x224x224 does that.",
 }
 
@@ -40,6 +41,7 @@ _add("Try it", demo.demo)
 _add("Inspect", reports.info, running.run, reports.diff, reports.compare, reports.verify)
 _add("Inspect", reports.json, reports.draw)
 _add("Edit", editing.optimize, editing.simplify, editing.apply, editing.fix_shapes, editing.convert)
+_add("Targets", fitting.targets, fitting.audit, fitting.fit, fitting.lower, fitting.partition)
 _add("Weights", weights.weights, weights.save_weights, weights.load_weights)
 _add("Cut and join", composing.extract, composing.split, composing.merge)
 
@@ -58,7 +60,7 @@ def _root(
 ) -> None:
     """Inspect, edit and compare ONNX models.
 
-    The exit status is 0, 1 where models differ, and 2 on an error.
+    The exit status is 0, 1 where models differ or an audit finds something, and 2 on an error.
 
     Example: graphedit info model.onnx
     """

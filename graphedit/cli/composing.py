@@ -11,8 +11,10 @@ from typer import Argument, Option
 from graphedit import graph as graphs
 from graphedit.cli import options, output
 from graphedit.cli.options import Json, Model, Output, UsageError
+from graphedit.errors import listing
 from graphedit.graph import load
 from graphedit.transforms.merge import merged_in_turn
+from graphedit.transforms.pipeline import Pipeline
 
 
 def extract(
@@ -65,15 +67,21 @@ def split(
     if not cuts or out is None:
         output.show(graph.cut_points(), as_json)
         return
-    for path in out.expanduser().glob("stage_*.onnx"):
-        options.spare(path, model)
     stages = graph.split(*(options.tensors(graph, [cut]) for cut in cuts), passthrough=passthrough)
-    paths = stages.save(out)
+    paths = save_stages(stages, out, model)
     if as_json:
         output.show_json(stages.to_dict() | {"paths": list(map(str, paths))})
         return
     for index, (stage, path) in enumerate(zip(stages, paths, strict=True)):
         output.saved(stage, path, interface=True, gap=index > 0)
+
+
+def save_stages(stages: Pipeline, folder: Path, model: Path) -> list[Path]:
+    earlier = [options.spare(path, model) for path in folder.expanduser().glob("stage_*.onnx")]
+    paths = stages.save(folder)
+    if stale := sorted(path.name for path in earlier if path not in paths):
+        output.complain("warning", f"{folder} also holds {listing(stale, 3)}, of an earlier run.")
+    return paths
 
 
 def merge(

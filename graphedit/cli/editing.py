@@ -11,7 +11,7 @@ from graphedit import passes as built_in
 from graphedit.cli import options, output
 from graphedit.cli.options import DimList, Inputs, Json, Model, Output, UsageError
 from graphedit.cli.pass_lookup import find_pass
-from graphedit.display.card import Card, Table, count
+from graphedit.display.card import Card, Sentence, Table, count
 from graphedit.display.words import tally
 from graphedit.errors import suggestion
 from graphedit.graph import Graph, load
@@ -55,24 +55,31 @@ def apply(
     graph = load(model)
     feeds = options.whole_feeds(graph, inputs, dim)
     graph.apply(*steps, verify=verify or feeds is not None, feeds=feeds).save(out)
-    _show_step(graph, model, out, as_json, is_verified=verify or feeds is not None)
+    show_saved_step(graph, model, out, as_json, is_verified=verify or feeds is not None)
 
 
-def _show_step(
+def show_saved_step(
     graph: Graph, model: Path, out: Path, as_json: bool, *, is_verified: bool, summary: str = ""
 ) -> None:
-    done = graph.history[-1]
     if as_json:
-        output.show_json(done.to_dict())
+        output.show_json(graph.history[-1].to_dict())
         return
+    show_step(graph, model, summary, is_verified=is_verified)
+    output.saved(graph, out, gap=True)
+
+
+def show_step(graph: Graph, model: Path, summary: str, *, is_verified: bool) -> None:
+    done = graph.history[-1]
     rows = [
         (part.label, tally(part.added, 4) or "-", tally(part.removed, 4) or "-", part.changed)
-        for part in done.parts
+        for part in done.parts or [done] * bool(done.added or done.removed)
     ]
-    table = Table(["pass", "added", "removed", ">changed"], rows, most=None)
+    tables = [
+        Table(["pass", "added", "removed", ">changed"], rows, most=None),
+        Table(["note"], [[Sentence(note)] for note in done.notes], most=None),
+    ]
     about = ", ".join(filter(None, [summary, "verified" * is_verified]))
-    output.show_card(Card(model.name, about, tables=[table]))
-    output.saved(graph, out, gap=True)
+    output.show_card(Card(model.name, about, tables=[table for table in tables if table.rows]))
 
 
 def optimize(
@@ -96,7 +103,9 @@ def optimize(
     before, feeds = len(graph.find()), options.whole_feeds(graph, inputs, dim)
     graph.optimize(skip=list(filter(None, names)), verify=verify, feeds=feeds).save(out)
     summary = f"from {before:,} to {count(len(graph.find()), 'node')}"
-    _show_step(graph, model, out, as_json, is_verified=verify or feeds is not None, summary=summary)
+    show_saved_step(
+        graph, model, out, as_json, is_verified=verify or feeds is not None, summary=summary
+    )
 
 
 def fix_shapes(
@@ -115,9 +124,14 @@ def fix_shapes(
     if not dim and batch is None:
         raise UsageError("Say what to fix: --dim batch=1, --dim x=1,3,224,224 or --batch 1.")
     graph = load(model)
-    sizes, inputs = options.sizes(dim, graph), graph.inputs.names
+    sizes = options.sizes(dim, graph)
     if batch is not None:
         graph.set_batch(batch)
+    output.saved(fix_sizes(graph, sizes).save(out), out, interface=True)
+
+
+def fix_sizes(graph: Graph, sizes: options.Sizes) -> Graph:
+    inputs = graph.inputs.names
     if symbols := {name: size for name, size in sizes.items() if isinstance(size, int)}:
         graph.fix_dims(symbols)
     for name, shape in sizes.items():
@@ -125,7 +139,7 @@ def fix_shapes(
             if name not in inputs:
                 raise UsageError(f"The model has no input {name!r}.{suggestion(name, inputs)}")
             graph.tensor(name).fix_shape(shape)
-    output.saved(graph.save(out), out, interface=True)
+    return graph
 
 
 def convert(

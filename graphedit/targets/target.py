@@ -143,11 +143,15 @@ class Target(Shown):
                 f"The target {self.name!r} has {what}, and a file holds no code. "
                 f"Save replace({cure}) instead, and add the code again after loading."
             )
+        files.write(path, self.to_dict())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The arguments of `Target` that are set, as they are in its file."""
         fields = self._fields() | {
             "ops": None if self.ops is None else sorted(self.ops),
             "dtypes": self.dtypes and list(map(names.dtype_name, self.dtypes)),
         }
-        files.write(path, {key: value for key, value in fields.items() if value or value == []})
+        return {key: value for key, value in fields.items() if value or value == []}
 
     def _fields(self) -> dict[str, Any]:
         return {field: getattr(self, field) for field in _FIELDS} | {"limits": dict(self.limits)}

@@ -17,7 +17,7 @@ import graphedit as ge
 from graphedit.cli.app import main
 from tests.support import CHAIN, assert_same, graph, model
 
-COMMANDS = "demo info run weights save-weights load-weights diff compare verify json draw simplify apply fix-shapes convert extract split merge".split()  # fmt: skip
+COMMANDS = "demo info run weights save-weights load-weights diff compare verify json draw simplify apply fix-shapes convert targets audit fit lower partition extract split merge".split()  # fmt: skip
 COMMAND = [sys.executable, "-m", "graphedit"]
 CUT = "LayerNormalization_0_output"
 PASSES = """
@@ -328,4 +328,4 @@ def test_the_manuals_commands_run(call):
     text = (Path(__file__).parents[2] / "docs" / "command.md").read_text("utf-8")
     exec(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1], {})
     for line in re.findall(r"^graphedit (.*)", text, re.MULTILINE):
-        call(line, int(line.startswith(("diff", "verify"))))
+        call(line, int(line.startswith(("diff", "verify", "audit"))))
