@@ -10,7 +10,7 @@ import numpy as np
 
 from graphedit.core.infer import declarations
 from graphedit.core.ir import constants, scopes
-from graphedit.core.ir.scopes import live_tensor
+from graphedit.core.ir.scopes import live_tensor, refuse_removed_tensor
 from graphedit.core.ir.state import TensorState
 from graphedit.display import views
 from graphedit.display.card import Shown
@@ -58,7 +58,7 @@ class Tensor(TensorState, Chainable, Arithmetic, Shown):
     @property
     def graph(self) -> Graph:
         """The scope that defines it."""
-        return live_tensor(self)._graph
+        return self._graph if self._alive else refuse_removed_tensor(self)
 
     @property
     def dtype(self) -> np.dtype[Any] | None:
@@ -101,7 +101,7 @@ class Tensor(TensorState, Chainable, Arithmetic, Shown):
     @property
     def producer(self) -> Node | None:
         """The node that makes it. `None` for inputs and initializers."""
-        return live_tensor(self)._producer
+        return self._producer if self._alive else refuse_removed_tensor(self)
 
     @property
     def consumers(self) -> Selection:
@@ -126,7 +126,7 @@ class Tensor(TensorState, Chainable, Arithmetic, Shown):
     @property
     def is_output(self) -> bool:
         """Whether a graph, body or function returns it."""
-        return bool(live_tensor(self)._exports)
+        return bool(self._exports) if self._alive else refuse_removed_tensor(self)
 
     T = property(indexing.transposed)
     astype = indexing.astype

@@ -207,7 +207,7 @@ def _prune(scope: Graph) -> None:
         node = tensor._producer
         if node is not None and node not in live and tensor._graph is scope and tensor._alive:
             live.add(node)
-            for inner in scopes.bodies(node):
+            for inner in scopes.bodies(node) if node._bodies else ():
                 _prune(inner)
             pending += scopes.reads(node)
     for node in reversed(scopes.ring(scope)):

@@ -16,6 +16,7 @@ OFFICIAL_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview.training")
 FORMER_NAMES = {("Pad", "constant_value"): "value", ("TopK", "K"): "k"}
 # The domain and name of each operator that the user has vouched for.
 defined: set[tuple[str, str]] = set()
+_schemas: dict[tuple[str, str, int], Schema] = {}
 _SINGLE = defs.OpSchema.FormalParameterOption.Single
 _VARIADIC = defs.OpSchema.FormalParameterOption.Variadic
 _ELEMS = {f"tensor({name.lower()})": code for name, code in TensorProto.DataType.items()}
@@ -88,10 +89,12 @@ class Schema:
 
     def input_for_attribute(self, name: str) -> int | None:
         """The input that stands here for what is an attribute in other opsets."""
-        if name in self.attributes or name not in _ever_attributes(self.raw.domain, self.name):
+        if name in self.attributes:
             return None
         spellings = ((n, FORMER_NAMES.get((self.name, n))) for n in self.inputs)
-        return next((index for index, names in enumerate(spellings) if name in names), None)
+        index = next((index for index, names in enumerate(spellings) if name in names), None)
+        was_one = index is not None and name in _ever_attributes(self.raw.domain, self.name)
+        return index if was_one else None
 
     def violation(
         self,
@@ -189,7 +192,7 @@ def lookup(op_type: str, version: int | None, domain: str = "") -> Schema | None
         raw = defs.get_schema(op_type, min(version, 2**31 - 1), domain) if version else None
     except (defs.SchemaError, TypeError):
         return None
-    return None if raw is None or raw.deprecated else _schema(op_type, raw.since_version, domain)
+    return None if raw is None or raw.deprecated else _schema(raw)
 
 
 def runtime_only(op_type: str, domain: str, version: int | None = 1) -> Schema | None:
@@ -205,10 +208,10 @@ def _runtime_only(op_type: str, version: int) -> Schema | None:
     return None if found is None else RuntimeSchema(found)
 
 
-@cache
-def _schema(op_type: str, since: int, domain: str) -> Schema:
+def _schema(raw: defs.OpSchema) -> Schema:
     """One object for all the opsets that share a definition."""
-    return Schema(defs.get_schema(op_type, since, domain))
+    key = raw.domain, raw.name, raw.since_version
+    return _schemas.get(key) or _schemas.setdefault(key, Schema(raw))
 
 
 @cache
@@ -234,7 +237,7 @@ def versions(op_type: str) -> tuple[int, ...]:
 def definition(op_type: str, version: int) -> Schema | None:
     """As `lookup` in ONNX's own domain, but a deprecated definition counts."""
     since = max((since for since in versions(op_type) if since <= version), default=None)
-    return None if since is None else _schema(op_type, since, "")
+    return None if since is None else _schema(defs.get_schema(op_type, since, ""))
 
 
 def latest(op_type: str, domain: str = "") -> Schema | None:

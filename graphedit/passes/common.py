@@ -58,10 +58,8 @@ def is_sound(node: Node) -> bool:
 
 def is_built_in(node: Node) -> bool:
     """Whether it is sound, and no local function has its name."""
-    return reading.while_unchanged(node, _is_built_in)
-
-
-def _is_built_in(node: Node) -> bool:
+    if reading.is_ordinary(node):
+        return True
     lacks_one = node.op_type in _VARIADIC and None in (*node.inputs, *node.outputs)
     return not lacks_one and node.function is None and is_sound(node)
 

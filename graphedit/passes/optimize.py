@@ -170,7 +170,7 @@ def _optimize_model(graph: Graph, skipped: set[str]) -> None:
     for spared in _SPARED_IN_TURN:
         with suppress(_GrowthError), group(graph, "optimize"):
             _optimize_scopes(graph, skipped | spared)
-            if dump.skeleton(graph).size > limit:
+            if dump.size(graph) > limit:
                 raise _GrowthError
             return
 

@@ -73,12 +73,11 @@ class _Rewrites(dict[str, list[tuple[str, Callable[["Node"], object]]]]):
 
     def __init__(self, named: list[tuple[str, Rewrite]]) -> None:
         self.named = named
+        self._entries = [(rewrite.op_types, (name, rewrite.apply)) for name, rewrite in named]
 
     def __missing__(self, op_type: str) -> list[tuple[str, Callable[[Node], object]]]:
         found = self[op_type] = [
-            (name, rewrite.apply)
-            for name, rewrite in self.named
-            if rewrite.op_types is None or op_type in rewrite.op_types
+            entry for op_types, entry in self._entries if op_types is None or op_type in op_types
         ]
         return found
 
@@ -133,21 +132,17 @@ class _Sweep:
 
     def _visit(self, node: Node, rewrites: _Rewrites) -> list[Node] | None:
         """The nodes that a rewrite has made or changed, if one has."""
-        if (
-            node.op_type == "Constant"
-            or not is_built_in(node)
-            or reading.may_have_cycle(node.graph)
-        ):
+        op_type, records = node.op_type, self.records
+        if op_type == "Constant" or not is_built_in(node) or reading.may_have_cycle(node.graph):
             return None
-        records = self.records
-        mark, read = len(records), scopes.reads(node) if node.subgraphs else tuple(node.inputs)
-        for name, apply in rewrites[node.op_type]:
+        mark, read = len(records), scopes.reads(node)
+        for name, apply in rewrites[op_type]:
             try:  # noqa: SIM105 (it runs for each rewrite at each node, and suppress is slower)
                 apply(node)
             except DeclinedError:
                 pass
             if len(records) > mark:
-                makers = [t.producer for t in read if t and not reading.is_removed(t)]
+                makers = [t.producer for t in read if not reading.is_removed(t)]
                 wiring.drop_if_dead(makers, upstream=True)
                 if self.notes_parts:
                     note_part(self.graph, name, mark)

@@ -132,7 +132,7 @@ def to_array(proto: AnyTensorProto, name: str = "") -> Array:
 
 def _dense(proto: TensorProto) -> Array:
     blob, dims = blob_of(proto), proto.dims[:]
-    if min(dims, default=0) < 0:
+    if dims and min(dims) < 0:
         raise ValueError("a size is negative")
     dtype = _COMMON_DTYPES.get(proto.data_type)
     if blob is None and dtype is not None and not proto.data_location and (raw := proto.raw_data):  # noqa: SIM102

@@ -117,6 +117,9 @@ def _strip(reader: _Reader, start: int, end: int, kind: str, found: _Found, dept
         if tag & 0x87 == 2 and i <= safe and window[i + 1] < 128:
             at += window[i + 1] + 2
             continue
+        if tag & 0x87 == 0 and tag and i <= safe and window[i + 1] < 128:
+            at += 2
+            continue
         tag, first, last = wire.read_field(window, i)
         here, first, at, number = at, base + first, base + last, tag >> 3
         groups += (tag & 7 == 3) - (tag & 7 == 4)
@@ -138,7 +141,7 @@ def _strip(reader: _Reader, start: int, end: int, kind: str, found: _Found, dept
 
 
 def size_of(chunks: list[Chunk]) -> int:
-    return sum(len(chunk) if isinstance(chunk, bytes) else chunk.size for chunk in chunks)
+    return sum([len(chunk) if isinstance(chunk, bytes) else chunk.size for chunk in chunks])
 
 
 def _join(chunks: list[Chunk]) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message
@@ -42,6 +43,7 @@ def varint(number: int) -> bytes:
     return bytes([number & 127 | 128]) + varint(number >> 7)
 
 
+@lru_cache(maxsize=1024)
 def header(number: int, length: int) -> bytes:
     """What precedes `length` bytes in field `number`."""
     return varint(number << 3 | 2) + varint(length)

@@ -154,3 +154,21 @@ def test_small_constants_have_numpys_usual_scalar_types():
     g = ge.example()
     for kind in np.int32, np.int64, np.float32, np.bool_:
         assert type(g.constant(np.ones(2, kind)).value[0]) is kind
+
+
+def test_nodes_that_were_alike_are_inferred_apart_once_one_changes():
+    g = graph("(float[2,3] x) => (y, z) { y = Flatten<axis = 0>(x) z = Flatten<axis = 0>(x) }")
+    y, z = g.outputs
+    assert y.shape == z.shape == (1, 6)
+    z.producer.set_attrs(axis=2)
+    assert (y.shape, z.shape) == ((1, 6), (6, 1))
+    g.undo()
+    assert z.shape == (1, 6)
+
+
+def test_a_change_to_a_list_that_was_read_leaves_inference_alone():
+    g = graph("(float[2,3] x) => (y) { y = Transpose<perm = [1, 0]>(x) }")
+    (node,) = g.nodes
+    assert node.output.shape == (3, 2)
+    node.argument("perm").reverse()
+    assert g.op.Transpose(node.output, perm=[1, 0]).shape == (2, 3)

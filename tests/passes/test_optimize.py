@@ -216,3 +216,20 @@ def test_a_declared_size_is_not_folded():
     text = """(float[N] x) => (float[?] y) <int64[1,3] found> {
         found = NonZero(x) n = Shape<start = 1>(found) y = ConstantOfShape(n) }"""
     assert ops(graph(text).optimize())["NonZero"] == 1
+
+
+SCALED = "(float[N,2] x) => (float[N,2] y) { a = Identity(x) y = LeakyRelu<alpha = 0.5>(a) }"
+
+
+def test_what_is_saved_follows_the_edits_after_optimize():
+    original = data(graph(SCALED))
+    assert ops(ge.load(data(graph(SCALED).optimize()))) == {"LeakyRelu": 1}
+    assert data(graph(SCALED).optimize().undo()) == original
+    g = graph(SCALED).optimize()
+    g.nodes[0].set_attrs(alpha=0.25)
+    assert ge.load(data(g)).nodes[0].attrs["alpha"] == 0.25
+    with pytest.raises(ZeroDivisionError), (g := graph(SCALED)).transaction():
+        g.optimize()
+        raise ZeroDivisionError
+    g.tensor("a").rename("b")
+    assert [node.output.name for node in ge.load(data(g)).nodes] == ["b", "y"]

@@ -6,13 +6,22 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from google.protobuf.message import Message
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import (
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    ValueInfoProto,
+)
 
 from graphedit.core.infer import declarations
 from graphedit.core.ir import order, scopes
 from graphedit.core.ir.load import GRAPH_LISTS, collector_paused, load_like
+from graphedit.ops import registry
 from graphedit.storage import wire
-from graphedit.storage.arrays import AnyTensorProto, dense_part
+from graphedit.storage.arrays import AnyTensorProto
 from graphedit.storage.blobs import blobs_in
 from graphedit.storage.wire import encode, set_text, text
 
@@ -51,6 +60,9 @@ def skeleton(graph: Graph) -> Skeleton:
     doc.require_open()
     if is_pristine(graph) and not doc.unsorted:
         return doc.original
+    dumped, doc.dumped = doc.dumped, None
+    if dumped is not None and dumped[0] == (doc.journal.version, registry.revision):
+        return dumped[1]
     # Nodes are a graph's first field, so they can be put in front without protobuf parsing them.
     rest, at = doc.original.with_model(model_proto(graph, nodes=False)).data, 0
     while (found := wire.read_field(rest, at))[0] >> 3 != ModelProto.GRAPH_FIELD_NUMBER:
@@ -61,6 +73,13 @@ def skeleton(graph: Graph) -> Skeleton:
     length = wire.header(ModelProto.GRAPH_FIELD_NUMBER, len(nodes) + end - start)
     data = b"".join([rest[:at], length, nodes, rest[start:]])
     return replace(doc.original, data=data, blobs=blobs_in(data), file=None)
+
+
+def size(graph: Graph) -> int:
+    """Of the whole model. Its skeleton is kept for the `save` that mostly follows."""
+    doc, found = graph._doc, skeleton(graph)
+    doc.dumped = (doc.journal.version, registry.revision), found
+    return found.size
 
 
 def copy(graph: Graph) -> Graph:
@@ -174,13 +193,14 @@ def _with_current_parts(node: Node) -> NodeProto:
 
 
 def _named(proto: Named, name: str) -> Named:
-    def holder(message: ValueInfoProto | AnyTensorProto) -> ValueInfoProto | TensorProto:
-        return message if isinstance(message, ValueInfoProto) else dense_part(message)
-
-    if holder(proto).name != name:
+    if _name_holder(proto).name != name:
         proto = wire.clone(proto)
-        set_text(holder(proto), "name", name)
+        set_text(_name_holder(proto), "name", name)
     return proto
+
+
+def _name_holder(proto: ValueInfoProto | AnyTensorProto) -> ValueInfoProto | TensorProto:
+    return proto.values if isinstance(proto, SparseTensorProto) else proto
 
 
 def _described(tensor: Tensor, declaration: Declaration) -> ValueInfoProto:

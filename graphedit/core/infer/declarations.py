@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -60,6 +61,7 @@ def plainly(tensor: Tensor, fact: Fact) -> Fact:
     return facts.map_dims(fact, plain)
 
 
+@lru_cache(maxsize=4096)
 def _has_plainer_form(size: Expr) -> bool:
     """Whether it may be spelt more simply, given that no output is empty."""
     return size.has_broadcast or _is_at_most_one(size)

@@ -64,6 +64,8 @@ def _job_for(tensor: Tensor, former: Former) -> tuple[object, ...]:
     """The job that infers the tensor, and then the tensors that it needs."""
     node = tensor._producer
     if tensor not in former:
+        if node is None and tensor._input is None and tensor._weight is not None:
+            return ((_infer_constant, tensor, tensor._weight),)
         if node is None or node._bodies:
             return (_infer_any, tensor), *needs_of(tensor)
         source: Recipe | Weight | None = node, node._proto, node._inputs, node._outputs

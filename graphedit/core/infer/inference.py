@@ -14,7 +14,7 @@ from graphedit.core.infer import (
     presumptions,
     updates,
 )
-from graphedit.core.ir import attributes, constants, order, scopes
+from graphedit.core.ir import constants, operations, order, scopes
 from graphedit.core.ir.load import collector_paused
 from graphedit.ops import facts, registry
 from graphedit.ops.apply import attempt
@@ -31,11 +31,13 @@ if TYPE_CHECKING:
 
 def types(tensor: Tensor) -> Types:
     doc = tensor._graph._doc
-    if updates.is_due(doc):
+    noted, memo = doc.changes, doc.memo
+    # The passes spend their time here, so `updates.is_due` is spelt out.
+    if noted.pending or noted.outdates_all or memo.revision != registry.revision:
         if (found := _from_constants_alone(tensor)) is not None:
             return found
         refresh(doc)
-    while tensor._types is None or doc.memo.presumptions.unconfirmed:
+    while tensor._types is None or memo.presumptions.unconfirmed:
         if not _fill_and_confirm(tensor, doc):
             break
     return tensor._types or engine.NOTHING_KNOWN
@@ -118,11 +120,19 @@ def proved(tensor: Tensor) -> facts.Fact:
     return types(tensor).proved
 
 
+def proved_values(tensor: Tensor) -> facts.Values | None:
+    """Its elements, as far as known. Most operators give none, which spares an update."""
+    node = tensor._producer
+    if tensor._graph._doc.changes.pending and node is not None and node._inputs:
+        entry = constants.entry_of(node)
+        if entry.is_built_in and entry.values is None and not node._bodies:
+            return None
+    return types(tensor).proved.values
+
+
 def _given(node: Node) -> tuple[operators.Given, operators.Given]:
     """The proved and the believed facts of its inputs."""
-    doc = node._graph._doc
-    if updates.is_due(doc):
-        refresh(doc)
+    refresh(doc := node._graph._doc)
     while doc.memo.presumptions.unconfirmed or engine.lacks_input_types(node):
         if not sum(_fill_and_confirm(tensor, doc) for tensor in scopes.present(node._inputs)):
             break
@@ -145,8 +155,8 @@ def objection(node: Node) -> str:
     schema, given = constants.schema_of(node), _given(node)[1]
     if schema is None or constants.held_by_node(node) is not None:
         return ""
-    is_bound = not attributes.has_reference(node._proto)
-    if not is_bound or schema.violation(given, len(node._outputs), node._proto.attribute):
+    operation = operations.of(node, node._proto)
+    if operation.has_reference or not operation.fits(given, len(node._outputs)):
         return ""
     if scopes.domain_of(node) == DOMAIN:
         return schema.type_violation([fact and fact.elem for fact in given]) or ""
@@ -159,7 +169,7 @@ def axes(node: Node, given: operators.Given | None = None) -> Axes | None:
     With `given`, for inputs of those facts instead.
     """
     rule = constants.entry_of(node).axes
-    if rule is None or attributes.has_reference(node._proto):
+    if rule is None or operations.of(node, node._proto).has_reference:
         return None
     given = _given(node)[0] if given is None else given
     alike = operators.infer(node, node._proto, given, node._outputs)

@@ -54,9 +54,7 @@ class Revising(AtWork):
 
 
 def is_due(doc: Document) -> bool:
-    """Each read of a type asks, so `outdates_all` is spelt out here."""
-    noted = doc.changes
-    return bool(noted.pending) or noted.outdates_all or doc.memo.revision != registry.revision
+    return bool(doc.changes.pending) or outdates_all(doc)
 
 
 def outdates_all(doc: Document) -> bool:

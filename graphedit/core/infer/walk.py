@@ -57,7 +57,7 @@ class Walk:
                 self.known[tensor] = labelled(fact, tensor)
 
     def _results(self, node: Node) -> Sequence[Fact]:
-        given, proto = tuple(map(self.fact, node._inputs)), self._bound(node._proto)
+        given, proto = tuple(map(self.fact, node._inputs)), self._bound(node)
         if not node._bodies:
             found = self.infer(node, proto, given, node._outputs).outcome
             self.presumed += found.presumed
@@ -79,9 +79,10 @@ class Walk:
         ]
         return control_flow.outputs(node, proto, given, returned)
 
-    def _bound(self, proto: NodeProto) -> NodeProto:
+    def _bound(self, node: Node) -> NodeProto:
         """With the call's values for the attributes that refer to them."""
-        if not attributes.has_reference(proto):
+        proto = node._proto
+        if not node._graph._doc.functions or not attributes.has_reference(proto):
             return proto
         bound = wire.clone(proto, "attribute")
         for attribute in proto.attribute:

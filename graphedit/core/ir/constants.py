@@ -166,9 +166,10 @@ def attribute(node: Node, name: str, default: Any = None) -> Any:
 def argument(node: Node, name: str, default: Any = None) -> Any:
     """An attribute, or the input of that name: a constant's value, else the `Tensor`."""
     schema = schema_of(node)
-    index = schema.input_for_attribute(name) if schema else None
-    if index is None and schema and name in schema.inputs and name not in schema.attributes:
-        index = schema.inputs.index(name)
+    index = None
+    if schema is not None and name not in schema.attributes:
+        is_input = name in schema.inputs
+        index = schema.inputs.index(name) if is_input else schema.input_for_attribute(name)
     if index is None:
         return attribute(node, name, default)
     tensor = node._inputs[index] if index < len(node._inputs) else None

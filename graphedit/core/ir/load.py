@@ -186,7 +186,7 @@ class _Loader:
             node._name = name = name if name.__class__ is str else text(name)
             node._op_type = op_types.get(op_type) or op_types.setdefault(op_type, text(op_type))
             node._graph, node._proto, node._stale = scope, proto, False
-            node._bodies = None
+            node._bodies = node._operation = None
             node._key = key = key + gap
             node._prev, last._next = last, node
             last = node

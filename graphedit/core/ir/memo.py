@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from graphedit.core.infer.operators import Inferred
+    from graphedit.core.ir.operations import Operation
     from graphedit.graph import Graph
     from graphedit.node import Node
     from graphedit.ops.facts import Sizes
@@ -64,6 +65,7 @@ class Memo:
     def __init__(self) -> None:
         # Models repeat themselves, so a node's outcome is kept by its operator and its inputs.
         self.outcomes: dict[object, Inferred] = {}
+        self.operations: dict[object, Operation] = {}
         # Of the registry, and of the model's count of tensors, when types were last updated.
         self.revision = self.serials = -1
         # While this is above 0, inference is at work, or has been told to confirm nothing.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from functools import wraps
 from typing import TYPE_CHECKING, TypeVar
 
-from graphedit.core.ir import constants, scopes
+from graphedit.core.ir import constants, operations, scopes
 from graphedit.core.ir.state import NodeState
 from graphedit.ops import registry
 
@@ -52,19 +52,19 @@ def until_next_edit(question: Callable[[S], T]) -> Callable[[S], T]:
     return remembering
 
 
-def while_unchanged(node: Node, question: Callable[[Node], T]) -> T:
-    """For a question about a node alone: it is asked again only once the node has changed."""
-    scope, name = node._graph, question.__qualname__
-    around = scopes.opsets(scope), scope._doc.functions
-    cached = scope._cache.get(name)
-    if cached is None or cached[0] != around:
-        cached = scope._cache[name] = around, {}
-    state, known = (node._inputs, node._outputs), cached[1].get(node)
-    if known is None or known[0] is not node._proto or known[1] != state:
-        state = tuple(node._inputs), node._outputs  # A wide node's inputs change in place.
-        known = cached[1][node] = node._proto, state, question(node)
-    answer: T = known[2]
-    return answer
+def is_ordinary(node: Node) -> bool:
+    """Whether it is quick to tell that it is ONNX's own, fits its schema and omits nothing."""
+    inputs, outputs = node._inputs, node._outputs
+    if node._bodies or node._op_type == "Constant" or None in inputs or None in outputs:
+        return False
+    if node._graph._doc.functions and scopes.callee(node) is not None:
+        return False
+    operation = operations.of(node, node._proto)
+    return (
+        not operation.domain
+        and not operation.has_reference
+        and operation.fits(inputs, len(outputs))
+    )
 
 
 def edited_since(scope: Graph, mark: int) -> list[Node]:
@@ -134,6 +134,12 @@ def attribute_bodies(node: Node, name: str) -> tuple[Graph, ...]:
     return node._bodies.get(name, ()) if node._bodies else ()
 
 
+def made_by(tensor: Tensor, op_types: Collection[str]) -> Node | None:
+    """The tensor's producer, if it has one of these names and the first of its outputs."""
+    node = tensor._producer
+    return node if node and node._op_type in op_types and node._outputs[0] else None
+
+
 def result_of(node: Node) -> Tensor | None:
     """Its first output."""
     return node._outputs[0] if node._outputs else None
@@ -155,18 +161,18 @@ def reads_only_constants(node: Node) -> bool:
     return True
 
 
-def maker_types(node: Node) -> frozenset[str]:
-    """The operators of the nodes that make its inputs."""
-    return frozenset([t._producer._op_type for t in node._inputs if t and t._producer])
+def follows(node: Node, op_types: Collection[str]) -> bool:
+    """Whether a node that has one of these names makes one of its inputs."""
+    for tensor in node._inputs:
+        if tensor and tensor._producer and tensor._producer._op_type in op_types:
+            return True
+    return False
 
 
 def is_beside(node: Node, earlier: str, later: str) -> bool:
     """Whether it is one of these two operators, reads from the first, or is read by the second."""
-    if node._op_type in (earlier, later):
+    if node._op_type in (earlier, later) or follows(node, (earlier,)):
         return True
-    for tensor in node._inputs:
-        if tensor and tensor._producer and tensor._producer._op_type == earlier:
-            return True
     for tensor in node._outputs:
         for reader in tensor._uses if tensor else ():
             if reader._op_type == later:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from operator import attrgetter
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from onnx import FunctionProto, GraphProto, ModelProto
 
@@ -110,7 +110,9 @@ def implicit_inputs(node: Node) -> list[Tensor]:
 
 def reads(node: Node) -> list[Tensor]:
     """The node's inputs, and what its bodies read from outside."""
-    named = [tensor for tensor in node._inputs if tensor is not None]
+    named: list[Any] = list(node._inputs)
+    if None in named:
+        named = present(named)
     return named + implicit_inputs(node) if node._bodies else named
 
 
@@ -269,11 +271,11 @@ def refuse_removed(node: Node) -> NoReturn:
 
 
 def live_tensor(tensor: Tensor) -> Tensor:
-    if not tensor._alive:
-        raise EditError(
-            f"Tensor {tensor._name!r} was removed. Look it up again, or undo() the edit."
-        )
-    return tensor
+    return tensor if tensor._alive else refuse_removed_tensor(tensor)
+
+
+def refuse_removed_tensor(tensor: Tensor) -> NoReturn:
+    raise EditError(f"Tensor {tensor._name!r} was removed. Look it up again, or undo() the edit.")
 
 
 def find(scope: Graph, index: Index[Handle], name: str, kind: str) -> Handle:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, ValueInfoProto
 
     from graphedit.core.ir.names import Namespace
+    from graphedit.core.ir.operations import Operation
     from graphedit.core.mutate.editing import AtomicEdit, GuardedEdit
     from graphedit.core.mutate.site import Site
     from graphedit.graph import Graph
@@ -79,6 +80,8 @@ class Document:
 
         self.changes = Changes()
         self.redeclared = False
+        # A skeleton that waits for the next dump, with the state of the model that it shows.
+        self.dumped: tuple[object, Skeleton] | None = None
         self.memo = Memo()
 
     def close(self) -> None:
@@ -87,7 +90,7 @@ class Document:
         self.original = self.ancestor = Skeleton(b"")
         if self.memo.baseline_graph is not None:
             self.memo.baseline_graph._doc.close()
-        self.journal, self.blobs = Journal(), []
+        self.journal, self.blobs, self.dumped = Journal(), [], None
         for tensor in self.main._roots:
             tensor._weight = tensor._weight and Weight(tensor._weight.proto)
 
@@ -142,6 +145,7 @@ class NodeState:
         "_name",
         "_next",
         "_op_type",
+        "_operation",
         "_outputs",
         "_prev",
         "_proto",
@@ -154,6 +158,8 @@ class NodeState:
     # Gives the operator and attributes. Its names are out of date if `_stale`.
     _proto: NodeProto
     _stale: bool
+    # What `_proto` says, once that has been asked for.
+    _operation: Operation | None
     _inputs: Slots | WideInputs
     _outputs: Slots
     _bodies: Bodies | None
@@ -233,7 +239,7 @@ def blank_node(scope: Graph, proto: NodeProto, name: str, op_type: str) -> Node:
     node = object.__new__(scope._node_type)
     node._graph, node._proto, node._name, node._op_type = scope, proto, name, op_type
     node._inputs = node._outputs = ()
-    node._bodies = None
+    node._bodies = node._operation = None
     node._stale = True
     node._key = -1
     return node

@@ -265,7 +265,7 @@ def put_operator(node: Node, operator: tuple[NodeProto, Bodies | None]) -> None:
     for body in scopes.bodies(node):
         body._owner = None
     node._proto, node._bodies = operator
-    node._stale = True
+    node._stale, node._operation = True, None
     for body in scopes.bodies(node):
         body._owner = node
     if node._bodies:  # The new bodies' inputs now take their types from this node.

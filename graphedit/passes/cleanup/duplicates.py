@@ -134,12 +134,11 @@ def merge_small_constants(graph: Graph) -> None:
 
 def _digest(tensor: Tensor) -> bytes:
     value = tensor.value
-    bits = (
-        repr(value.tolist()).encode()
-        if value.dtype == object
-        else value.reshape(-1).view(np.uint8).data
-    )
-    return hashlib.sha256(bits).digest()
+    if value.dtype == object:
+        return hashlib.sha256(repr(value.tolist()).encode()).digest()
+    if value.size <= _SMALL:
+        return value.tobytes()
+    return hashlib.sha256(value.reshape(-1).view(np.uint8).data).digest()
 
 
 def _merge_constants(
@@ -159,6 +158,6 @@ def _merge_constants(
             read.add(kind)
             seen.setdefault((kind, _digest(first)), first)
         tensor.replace_with(seen.setdefault((kind, _digest(tensor)), tensor))
-    for node in scope.nodes:
+    for node in filter(reading.has_bodies, scope.nodes):
         for body in scopes.bodies(node):
             _merge_constants(body, seen.new_child(), is_wanted)

@@ -10,7 +10,7 @@ import numpy as np
 from graphedit.core.infer import inference
 from graphedit.core.ir import constants, reading
 from graphedit.ops import facts
-from graphedit.passes.common import is_quantized
+from graphedit.passes.common import is_built_in, is_quantized
 from graphedit.passes.fusions.tracing import RESHAPES, Sizes, maker, setting_values
 from graphedit.rewrite.rules import DeclinedError, require
 from graphedit.storage import arrays
@@ -129,10 +129,11 @@ def cuts(node: Node) -> dict[int, Cut]:
 def uniform(tensor: Tensor) -> Any:
     """The one value of all its elements, or None."""
     for _ in range(_FURTHEST):
-        if values := (fact := inference.proved(tensor)).values:
+        if values := inference.proved_values(tensor):
             is_one = isinstance(values[0], int | float) and values.count(values[0]) == len(values)
             return values[0] if is_one else None
         if constants.is_constant(tensor):
+            fact = inference.proved(tensor)
             dtype, shape = arrays.numpy_dtype(fact.elem), facts.integers(fact.dims)
             width = 1 if dtype is None else dtype.itemsize
             is_small = shape is not None and math.prod(shape) * width < _LEAST_WEIGHT_BYTES
@@ -148,8 +149,10 @@ def uniform(tensor: Tensor) -> Any:
 
 
 def _only_value(array: Any) -> Any:
-    is_one = array.size and array.dtype.kind not in "OSUc" and (array == array.flat[0]).all()
-    return array.flat[0].item() if is_one else None
+    if not array.size or array.dtype.kind in "OSUc":
+        return None
+    first = array.item(0)
+    return first if first == array.item(-1) and (array == array.flat[0]).all() else None
 
 
 def _converted(node: Node, source: Tensor) -> Any:
@@ -182,13 +185,15 @@ def is_plain(node: Node) -> bool:
 
 def link(node: Node, tensor: Tensor, *op_types: str) -> Node | None:
     """The maker of what the node reads, if it is one of these and the two may be merged."""
-    earlier = maker(tensor, *op_types)
-    if earlier is None or earlier.graph is not node.graph:
+    earlier = reading.made_by(tensor, op_types)
+    if earlier is None or earlier.graph is not node.graph or not is_built_in(earlier):
         return None
     return earlier if is_plain(node) and is_plain(earlier) else None
 
 
 def private_link(node: Node, tensor: Tensor, *op_types: str) -> Node | None:
     """As `link`, for a maker that goes once this node no longer reads it."""
+    if reading.made_by(tensor, op_types) is None:
+        return None
     is_private = len(reading.uses(tensor)) == 1 and not tensor.is_output
     return link(node, tensor, *op_types) if is_private else None

@@ -28,9 +28,10 @@ _INT64 = arrays.elem_type(np.int64)
 
 def _sizes_in(tensor: Tensor) -> Fact | None:
     """Its fact, if each of its elements is proved to be a number or an expression of sizes."""
+    if (values := inference.proved_values(tensor)) is None or None in values:
+        return None
     fact = inference.proved(tensor)
-    is_known = fact.values is not None and None not in fact.values
-    return fact if is_known and facts.integers(fact.dims) is not None else None
+    return fact if facts.integers(fact.dims) is not None else None
 
 
 def _key(fact: Fact) -> object:
@@ -135,8 +136,9 @@ class _SizeMakers(_KnownSizes):
                     self._note(_Source(tensor, inference.proved(tensor).dims or (), True))
 
     def apply(self, node: Node) -> None:
-        tensor, *others = node.outputs or [None]
-        if tensor is None or others or reading.has_bodies(node) or not (fact := _sizes_in(tensor)):
+        if (tensor := reading.result_of(node)) is None or reading.has_bodies(node):
+            return
+        if not (fact := _sizes_in(tensor)) or len(node.outputs) > 1:
             return
         if not node.inputs or storing.is_pinned(tensor):
             return

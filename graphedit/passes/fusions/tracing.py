@@ -47,10 +47,8 @@ def is_op(node: Node | None, *op_types: str) -> bool:
 
 def maker(tensor: Tensor, *op_types: str) -> Node | None:
     """The tensor's producer, if that is one of these."""
-    node = tensor.producer
-    return (
-        node if node is not None and node.op_type in op_types and is_op(node, *op_types) else None
-    )
+    node = reading.made_by(tensor, op_types)
+    return node if node is not None and is_built_in(node) else None
 
 
 def operands(node: Node) -> list[Tensor]:

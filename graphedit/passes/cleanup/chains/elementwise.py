@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from onnx import TensorProto
 
+from graphedit.core.ir import reading
 from graphedit.passes.cleanup import known
 from graphedit.passes.cleanup.no_ops import bypass
 from graphedit.passes.fusions.tracing import CASTS
@@ -30,6 +31,7 @@ _RANGES |= {
     for name in (f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))
 }
 _LEAST_RUN = 64
+_SPREADING = ("Expand", "ConstantOfShape")
 _BOUNDING = ("Clip", "Max", "Min", "Relu")
 _NEVER_NEGATIVE = ("Abs", "Exp", "HardSigmoid", "Relu", "Sigmoid", "Softmax")
 _ROUNDING = ("Ceil", "Floor", "Round", "Sign")
@@ -160,9 +162,11 @@ def _has_short_runs(narrow: Any, wide: Any) -> bool:
 @at(*_BROADCASTING)
 def broadcast_anyway(node: Node) -> None:
     """An operand need not be expanded to sizes that another operand has."""
+    if not reading.follows(node, _SPREADING):
+        return
     inputs = node.inputs
     for index, operand in enumerate(inputs):
-        if (earlier := known.link(node, operand, "Expand", "ConstantOfShape")) is None:
+        if (earlier := known.link(node, operand, *_SPREADING)) is None:
             continue
         source = earlier.inputs[0] if earlier.op_type == "Expand" else None
         narrow, wide = known.dims(source) if source else (), known.dims(operand)

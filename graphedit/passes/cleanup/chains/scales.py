@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from graphedit.core.ir import reading
 from graphedit.passes.cleanup import known
 from graphedit.passes.cleanup.chains.elementwise import bounds
 from graphedit.passes.cleanup.no_ops import bypass
@@ -130,6 +131,8 @@ def _merge(links: list[_Link]) -> bool:
 @at(*_AFFINE)
 def scales_and_shifts(node: Node) -> None:
     """Two of a kind become one, and any three become two."""
+    if not reading.follows(node, _AFFINE):
+        return
     links = [_link(node)]
     while (first := links[0]) is not None and len(links) < 3:
         links.insert(0, _link(known.private_link(node, first.data, *_AFFINE)))
@@ -141,12 +144,10 @@ def scales_and_shifts(node: Node) -> None:
 
 @at("Add", "Sub")
 def negated_operand(node: Node) -> None:
+    if not reading.follows(node, ("Neg",)):
+        return
     first, second = node.inputs
-    if (
-        first is second
-        or not any(maker(t, "Neg") for t in node.inputs)
-        or first.dtype not in _TYPES
-    ):
+    if first is second or first.dtype not in _TYPES:
         return
     if negation := known.private_link(node, second, "Neg"):
         node.replace("Sub" if node.op_type == "Add" else "Add", first, negation.inputs[0])
@@ -157,6 +158,8 @@ def negated_operand(node: Node) -> None:
 @at("Mul")
 def times_reciprocal(node: Node) -> None:
     """A quotient is also what onnxruntime looks for in an RMS norm."""
+    if not reading.follows(node, ("Reciprocal", "Div")):
+        return
     for own, other in node.inputs, node.inputs[::-1]:
         earlier = known.private_link(node, own, "Reciprocal", "Div")
         if earlier is None or own is other or not is_float(own):
@@ -180,7 +183,7 @@ def _fixed_number(link: _Link) -> float:
 @at("Div", "Mul")
 def hard_sigmoid(node: Node) -> None:
     """`Clip(x + 3, 0, 6) / 6`, also with a factor before the Div, as in a hard swish."""
-    if (last := _link(node)) is None:
+    if not reading.follows(node, ("Clip", "Mul")) or (last := _link(node)) is None:
         return
     product = known.private_link(node, last.data, "Mul")
     for gate in product.inputs if product else [last.data]:

@@ -58,7 +58,7 @@ def _fits(affine: Affine, layer: Layer, channels: Channels, path: Sequence[Node]
     if affine.axis is None:
         return affine.keeps_shape() or (not path and affine.rank <= layer.rank)
     if affine.axis > 0:
-        rank = tracing.rank_of(affine.data) or layer.rank * (layer.is_ranked and not path)
+        rank = layer.rank if layer.is_ranked and not path else tracing.rank_of(affine.data)
         return affine.lies_along(channels.axis, channels.number, rank)
     return affine.lies_along(channels.axis, channels.number, layer.rank)
 
@@ -212,7 +212,7 @@ def _is_folded(fold: Callable[[Affine], None], affine: Affine) -> bool:
 def fold_affine(node: Node) -> None:
     if (result := reading.result_of(node)) is None:
         return
-    follows = not _ON_THE_WAY.isdisjoint(reading.maker_types(node))
+    follows = reading.follows(node, _ON_THE_WAY)
     reader = tracing.sole_reader(result)
     leads = reader is not None and reader.op_type in _ON_THE_WAY
     if not (follows or leads) or (affine := affine_at(node)) is None:
