@@ -55,5 +55,6 @@ class Routes:
         missing = (
             [name for name in dict.fromkeys(each.always) if self._costs[name] == math.inf]
             for each in self._known.get(operator, ())
+            if operator not in each.always
         )
         return min(filter(None, missing), key=len, default=[])

@@ -10,21 +10,35 @@ from graphedit.ops.versions.changes import (
     negative_axes,
     new_attribute,
     new_values,
+    shape_of,
 )
-from graphedit.ops.versions.draft import BlockedError, Draft, Value, require
+from graphedit.ops.versions.draft import Draft, Value, require
 from graphedit.ops.versions.table import Change, step
 
 _NEGATIVE = "its indices may be negative, which needs opset 11"
+_FIRST_WHERE = 9
 
 
 def _indices_from_front(draft: Draft) -> None:
     indices = draft.input(1)
     if indices is None or indices.is_never_negative:
         return
-    known, size = indices.array, draft.size(draft.get("axis"))
-    if known is None or not isinstance(size, int):
-        raise BlockedError(_NEGATIVE)
-    draft.inputs[1] = Value.of(np.where(known < 0, known + size, known), known.dtype)
+    axis, elem = draft.get("axis"), indices.fact.elem
+    known, size = indices.array, draft.size(axis)
+    if known is not None and isinstance(size, int):
+        draft.inputs[1] = Value.of(np.where(known < 0, known + size, known), known.dtype)
+        return
+    require(draft.target >= _FIRST_WHERE and elem, _NEGATIVE)
+    dtype = np.int64 if elem == TensorProto.INT64 else np.int32
+    if isinstance(size, int):
+        length = Value.of(size, dtype)
+    else:
+        place = Value.of(axis if axis >= 0 else axis + draft.rank(), np.int64)
+        length = draft.emit("Gather", shape_of(draft, 0), place)
+        length = length if dtype is np.int64 else draft.emit("Cast", length, to=elem)
+    is_negative = draft.emit("Less", indices, Value.of(0, dtype), elem=TensorProto.BOOL)
+    shifted = draft.emit("Add", indices, length)
+    draft.inputs[1] = draft.emit("Where", is_negative, shifted, indices, elem=elem)
 
 
 def _require_plain_classes(draft: Draft) -> None:

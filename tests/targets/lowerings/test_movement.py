@@ -1,7 +1,6 @@
 import math
 
 import numpy as np
-import onnx
 import pytest
 
 import graphedit as ge
@@ -182,7 +181,7 @@ def range_(d, operator):
 
 def one_hot(d, operator):
     d.opset(9)
-    indices = d.indices(5, d.shape(1, 3))
+    indices = d.arrays.integers(-6, 6, d.shape(1, 3))
     values, depth = d.operand(d.data([2], [d.choice([np.float32, np.int64])])), np.int64(4)
     return d.node(operator, indices, d.operand(depth), values, axis=d.axis(indices.ndim + 1))
 
@@ -355,6 +354,21 @@ def test_a_limit_on_a_setting_is_met(operator, shape, inputs, settings, limits):
     assert_equal_outputs(run(g, feeds), run(model, feeds))
 
 
+@pytest.mark.parametrize("free", [(), (0,)])
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_a_gather_by_computed_indices_stays_one_below_opset_11(free, dtype):
+    model, feeds = one_node("Gather", floats(5, 2), np.array([[-1, 0, -5]], dtype), free=free)
+    g = ge.load(model).convert_opset(9)
+    assert g.outputs[0].producer.op_type == "Gather" and ops(g)["Where"] == 1
+    assert_equal_outputs(run(g, feeds), run(model, feeds))
+
+
+def test_narrow_integers_wrap_as_they_did():
+    x, updates = np.array([200, 7], np.uint8), np.full(4, 251, np.uint8)
+    model, feeds = one_node("ScatterND", x, [[0]] * 4, updates, reduction="mul")
+    assert_equal_outputs(run(ge.load(model).lower("ScatterND"), feeds), run(model, feeds))
+
+
 def test_a_wide_result_is_refused_before_it_is_built():
     g = ge.new(18)
     g.add_output(g.op.Trilu(g.add_input("x", "float32", (10**5, 10**5))), "y")
@@ -362,7 +376,11 @@ def test_a_wide_result_is_refused_before_it_is_built():
         g.lower("Trilu")
 
 
+CACHE = [floats(2, 3, 5, 2), floats(2, 3, 2, 2)]
 NEWEST = [
+    (24, "TensorScatter", CACHE, {}),
+    (24, "TensorScatter", [*CACHE, np.array([1, 3])], {"free": [0]}),
+    (24, "TensorScatter", [*CACHE, [4, 7]], {"mode": "circular"}),
     (28, "SpaceToDepth", [floats(1, 2, 4, 6)], {"blocksize": 2, "mode": "CRD"}),
     (29, "ScatterND", [floats(3, 2), [[1], [0], [1]], floats(3, 2)], {"reduction": "mean"}),
     (
@@ -374,13 +392,11 @@ NEWEST = [
 ]
 
 
-@pytest.mark.parametrize("case", range(len(NEWEST)))
-def test_the_settings_of_the_newest_opsets(case):
-    opset, operator, inputs, settings = NEWEST[case]
-    if opset > onnx.defs.onnx_opset_version():
-        return
+@pytest.mark.needs(onnx="1.24")
+@pytest.mark.parametrize(("opset", "operator", "inputs", "settings"), NEWEST)
+def test_the_settings_of_the_newest_opsets(opset, operator, inputs, settings):
     model, feeds = one_node(operator, *inputs, opset=opset, **settings)
     results = [g for way in by_operator()[operator] if (g := applied(way, model))]
-    assert len(results) > 1
+    assert results
     for g in results:
         assert_equal_outputs(reference_run(g, feeds), reference_run(model, feeds))

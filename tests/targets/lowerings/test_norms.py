@@ -48,9 +48,12 @@ def group(d, operator):
 
 def trailing(d, operator):
     d.opset({"LayerNormalization": 17, "RMSNormalization": 23}.get(operator, 11))
-    x = d.data([*d.shape(0, 3), d.randint(2, 5)])
+    x = d.data([*d.shape(0, 3), d.randint(2, 5)], [np.float32] * 3 + [np.float64])
     axis, is_layer = d.axis(x.ndim), operator == "LayerNormalization"
-    weights = [d.operand(d.data(x.shape[axis:])) for _ in range(1 + (is_layer and d.chance()))]
+    weights = [
+        d.operand(d.data(x.shape[axis:], [x.dtype.type]))
+        for _ in range(1 + (is_layer and d.chance()))
+    ]
     outputs = d.choice([1, 1, {"LayerNormalization": 3, "RMSNormalization": 1}.get(operator, 2)])
     return d.node(operator, x, *weights, axis=axis, epsilon=d.choice([0.01, 0.5]), outputs=outputs)
 

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 import graphedit as ge
+from graphedit.targets.lowerings import by_operator
 from graphedit.targets.lowerings.reductions.reducing import ALL
 from tests.support import floats, ops, run
-from tests.targets.lowerings.drawing import NUMBERS, assert_all_lower, runs_opset
+from tests.targets.lowerings.drawing import NUMBERS, applied, assert_all_lower, runs_opset
 from tests.targets.lowerings.support import (
     BASIC,
     assert_equal_outputs,
@@ -106,6 +107,15 @@ def test_float16_does_not_overflow_on_the_way(operator, value, result):
 def test_the_lowest_integer_stays_the_least(operator):
     model, feeds = one_node(operator, np.array([5, -(2**31), 2**31 - 1], np.int32))
     assert_equal_outputs(run(_in_basic(model), feeds), run(model, feeds))
+
+
+@pytest.mark.needs(onnx="1.24")
+def test_a_running_log_sum_exp_holds_at_the_extremes():
+    x = np.array([[-np.inf, -np.inf, -1e4, 1, 2, 1e4, np.inf]], np.float32)
+    model, feeds = one_node("LogCumSumExp", x, axis=-1, opset=29)
+    for way in by_operator()["LogCumSumExp"]:
+        g = applied(way, model).convert_opset(18)
+        assert_equal_outputs(run(g, feeds), [np.logaddexp.accumulate(x, 1)])
 
 
 def test_a_later_infinity_leaves_the_sums_before_it():

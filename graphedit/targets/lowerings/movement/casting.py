@@ -48,6 +48,12 @@ def bounded(op: Builder, x: Tensor, least: float, most: float | None = None) -> 
     return x if most is None else op.Min(x, np.array(most, x.dtype))
 
 
+def finite(op: Builder, x: Tensor) -> Any:
+    """With the largest numbers for infinities, so that it can be subtracted from them."""
+    most = np.finfo(dtype_of(x)).max.item()
+    return bounded(op, x, -most, most)
+
+
 def chosen(op: Builder, condition: Any, x: Tensor, otherwise: Any) -> Any:
     """Where, also for the types that onnxruntime's lacks. `otherwise` may be an array."""
     wide = computable(op, x)

@@ -1,4 +1,4 @@
-"""ScatterND and ScatterElements. Where an index recurs without a reduction, the last one wins."""
+"""The scatters. Where an index recurs without a reduction, the last one wins."""
 
 from __future__ import annotations
 
@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from graphedit.rewrite.rules import require
+from graphedit.targets.lowerings.elementwise.numbers import wide_type
 from graphedit.targets.lowerings.movement import places, sizes
 from graphedit.targets.lowerings.movement.casting import cast, chosen, computable, widened
 from graphedit.targets.lowerings.movement.cutting import cut, joined, pieces
+from graphedit.targets.lowerings.movement.sizes import COUNTING, MEASURING
 from graphedit.targets.lowerings.operands import (
     afford,
     axis_of,
     dtype_of,
     float_type,
+    optional_input,
     rank_of,
     setting,
     shape_of,
@@ -65,6 +68,11 @@ def _reduction(node: Node) -> str:
     return name
 
 
+def _for_arithmetic(op: Builder, x: Tensor) -> Any:
+    """Narrow integers stay integers, so that their sums and products wrap as they did."""
+    return computable(op, x) if x.dtype == np.bool_ else cast(op, x, wide_type(x))
+
+
 def _picked(op: Builder, x: Tensor, indices: Any) -> Any:
     if np.count_nonzero(np.diff(indices) != 1) < _FEW_RUNS:
         return joined(op, pieces(op, x, 0, indices), 0)
@@ -80,7 +88,7 @@ def _combined(op: Builder, rows: _Rows, reduction: str) -> tuple[Any, Tensor]:
     written, firsts, counts = written[busiest], firsts[busiest], counts[busiest]
     afford(nodes=5 * int(counts[0]))
     values, updates = _picked(op, rows.data, written), rows.updates
-    values, updates = computable(op, values), computable(op, updates)
+    values, updates = _for_arithmetic(op, values), _for_arithmetic(op, updates)
     if reduction == "mean":
         values, updates = widened(op, values), widened(op, updates)
     for turn in range(counts[0]):
@@ -144,7 +152,7 @@ def scatter_by_comparing(op: Builder, node: Node) -> Any:
         own = cast(op, sizes.unsqueezed(op, every, [0]), np.int32)
         sources = op.ReduceMax(op.Concat(own, offers, axis=0), axes=[0], keepdims=0)
         return _restored(op, node, op.Gather(op.Concat(data, updates, axis=0), sources))
-    data, updates = (widened(op, computable(op, each)) for each in (data, updates))
+    data, updates = (widened(op, _for_arithmetic(op, each)) for each in (data, updates))
     pairwise, hits = _PAIRWISE[reduction], sizes.unsqueezed(op, hits, range(2, rank + 1))
     idle = neutral(_REDUCTIONS[pairwise], data.dtype)
     offers = chosen(op, hits, op.Unsqueeze(updates, axes=[1]), idle)
@@ -171,3 +179,23 @@ def scatter_nd_as_elements(op: Builder, node: Node) -> Any:
         column = sizes.along(op, targets, 0, rank_of(data))
         targets = op.Expand(column, sizes.listing(op, sizes.lengths(op, updates)))
     return _restored(op, node, op.ScatterElements(data, targets, updates, **node.attrs))
+
+
+@lowering(
+    "TensorScatter",
+    makes=f"ScatterND Expand? Mod? Transpose? Add? Unsqueeze? {COUNTING} {MEASURING}",
+)
+def tensor_scatter_as_nd(op: Builder, node: Node) -> Any:
+    """A ScatterND at each sample's positions."""
+    cache, update, starts = (optional_input(node, index) for index in range(3))
+    axis = axis_of(cache, setting(node, "axis"))
+    require(axis, "it writes along the batch")
+    batch, count = sizes.length(op, update, 0), sizes.length(op, update, axis)
+    samples = sizes.along(op, sizes.positions(op, batch), 0, 3)
+    at = sizes.along(op, sizes.positions(op, count), 1, 3)
+    at = at if starts is None else op.Add(sizes.along(op, starts, 0, 3), at)
+    at = op.Mod(at, sizes.length(op, cache, axis)) if setting(node, "mode") == "circular" else at
+    shape = sizes.listing(op, [batch, count, 1])
+    tuples = op.Concat(op.Expand(samples, shape), op.Expand(at, shape), axis=2)
+    cache, update = (sizes.moved(op, each, axis, 1) for each in (cache, update))
+    return sizes.moved(op, op.ScatterND(cache, tuples, update), 1, axis)

@@ -13,6 +13,7 @@ from graphedit.targets.lowerings.movement.casting import (
     bounded,
     cast,
     computable,
+    finite,
     widened,
 )
 from graphedit.targets.lowerings.movement.sizes import RESHAPING, Length
@@ -101,8 +102,7 @@ def log_sum_as_sum(op: Builder, node: Node) -> Any:
 def log_sum_exp_by_shifting(op: Builder, node: Node) -> Any:
     """`log(sum(exp(x - m))) + m`, where `m` is the maximum, kept finite."""
     x = _in_floats(op, node.inputs[0])
-    most, top = np.finfo(x.dtype).max.item(), alike(op, "ReduceMax", x, node, keepdims=1)
-    top = bounded(op, top, -most, most)
+    top = finite(op, alike(op, "ReduceMax", x, node, keepdims=1))
     result = op.Log(alike(op, "ReduceSum", op.Exp(x - top), node, keepdims=1)) + top
     if not setting(node, "keepdims"):
         # Where the axes are not known, a sum of single elements drops them.

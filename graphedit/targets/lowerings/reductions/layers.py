@@ -83,19 +83,27 @@ def reduction_as_conv(op: Builder, node: Node) -> Any:
 def _by_global_pool(op: Builder, node: Node, pool: str) -> Any:
     x, axes = node.inputs[0], axes_of(node)
     _require_layer_type(x)
-    require(axes and axes == list(range(2, rank_of(x))), "")
-    return finished(op, node, op(pool, x))
+    if axes and axes == list(range(2, rank_of(x))):
+        return finished(op, node, op(pool, x))
+
+    def reduce(x: Tensor, before: Length, count: Length, after: Length) -> Any:
+        rows = sizes.reshaped(op, x, [before, count, after, 1])
+        return op(pool, op.Transpose(rows, perm=[0, 2, 1, 3]))
+
+    return on_one_axis(op, node, reduce)
 
 
-@lowering("ReduceMean", makes="GlobalAveragePool Squeeze?")
+@lowering("ReduceMean", makes=f"GlobalAveragePool Squeeze? Transpose? {RESHAPING}", cost=3)
 def mean_as_global_pool(op: Builder, node: Node) -> Any:
-    """A GlobalAveragePool, for all axes after the channels."""
+    """A GlobalAveragePool, with the reduced axes after the channels."""
     return _by_global_pool(op, node, "GlobalAveragePool")
 
 
-@lowering("ReduceMax", makes="GlobalMaxPool Squeeze?", holds="the data are finite")
+@lowering(
+    "ReduceMax", makes=f"GlobalMaxPool Squeeze? Transpose? {RESHAPING}", holds="the data are finite"
+)
 def max_as_global_pool(op: Builder, node: Node) -> Any:
-    """A GlobalMaxPool, for all axes after the channels."""
+    """A GlobalMaxPool, with the reduced axes after the channels."""
     return _by_global_pool(op, node, "GlobalMaxPool")
 
 

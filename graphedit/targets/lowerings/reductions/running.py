@@ -1,15 +1,16 @@
-"""CumSum and CumProd."""
+"""CumSum, CumProd and LogCumSumExp."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphedit.rewrite.rules import require
 from graphedit.targets.lowerings.movement import sizes
-from graphedit.targets.lowerings.movement.casting import cast, computable, widened
+from graphedit.targets.lowerings.movement.casting import cast, computable, finite, widened
 from graphedit.targets.lowerings.movement.cutting import cut, flipped
 from graphedit.targets.lowerings.movement.sizes import COUNTING, MEASURING
 from graphedit.targets.lowerings.operands import (
@@ -20,12 +21,14 @@ from graphedit.targets.lowerings.operands import (
     shape_of,
     size_of,
 )
+from graphedit.targets.lowerings.reductions.reducing import neutral
 from graphedit.targets.lowerings.registry import lowering, restating
 
 if TYPE_CHECKING:
     from graphedit import Builder, Node, Tensor
 
 _BOTH = "CumSum", "CumProd"
+_REDUCTIONS = {"CumSum": "ReduceSum", "CumProd": "ReduceProd", "LogCumSumExp": "ReduceLogSumExp"}
 
 
 def _axis(node: Node) -> int:
@@ -51,15 +54,12 @@ def running_forward(op: Builder, node: Node) -> Any:
     return flipped(op, result, axis) if is_backward else result
 
 
-@lowering(*_BOTH, makes="Slice? Concat? Add? Mul? Pad? Cast?", cost=20)
-def running_by_doubling(op: Builder, node: Node) -> Any:
-    """Each entry combined with the one 1, then 2, then 4 places before it, and so on."""
+def _by_doubling(op: Builder, node: Node, combine: Callable[[Tensor, Tensor], Any]) -> Any:
     x, axis = widened(op, computable(op, node.inputs[0])), _axis(node)
     count, is_backward, gap = size_of(x, axis), bool(setting(node, "reverse")), 1
     x = _delayed(op, node, x, is_backward) if setting(node, "exclusive") else x
     while gap < count:
-        early, late = cut(op, x, axis, 0, count - gap), cut(op, x, axis, gap)
-        both = early + late if node.op_type == "CumSum" else early * late
+        both = combine(cut(op, x, axis, 0, count - gap), cut(op, x, axis, gap))
         parts = (
             (both, cut(op, x, axis, count - gap))
             if is_backward
@@ -67,6 +67,23 @@ def running_by_doubling(op: Builder, node: Node) -> Any:
         )
         x, gap = op.Concat(*parts, axis=axis), 2 * gap
     return cast(op, x, node.inputs[0].dtype)
+
+
+@lowering(*_BOTH, makes="Slice? Concat? Add? Mul? Pad? Cast?", cost=20)
+def running_by_doubling(op: Builder, node: Node) -> Any:
+    """Each entry combined with the one 1, then 2, then 4 places before it, and so on."""
+    return _by_doubling(op, node, op.Add if node.op_type == "CumSum" else op.Mul)
+
+
+@lowering("LogCumSumExp", makes="Slice Concat Max Sub Exp Log Add Clip? Min? Cast?", cost=20)
+def log_cumsum_exp_by_doubling(op: Builder, node: Node) -> Any:
+    """Each entry combined with the one 1, 2, 4 and more places before it, shifted by the larger."""
+
+    def combine(first: Tensor, second: Tensor) -> Any:
+        top = finite(op, op.Max(first, second))
+        return op.Log(op.Exp(first - top) + op.Exp(second - top)) + top
+
+    return _by_doubling(op, node, combine)
 
 
 def _is_left_out(op: Builder, node: Node) -> Any:
@@ -92,15 +109,33 @@ def cumsum_as_product(op: Builder, node: Node) -> Any:
     return cast(op, result, node.inputs[0].dtype)
 
 
+def _by_masking(op: Builder, node: Node, reduce: Callable[[Tensor, list[int]], Any]) -> Any:
+    x, axis = widened(op, computable(op, node.inputs[0])), _axis(node)
+    shape, idle = shape_of(x), neutral(_REDUCTIONS[node.op_type], x.dtype)
+    afford(size=8 * math.prod(size for size in (*shape, shape[axis]) if isinstance(size, int)))
+    column = op.Unsqueeze(sizes.moved(op, x, axis, -1), axes=[len(shape)])
+    result = reduce(op.Where(_is_left_out(op, node), idle, column), [len(shape) - 1])
+    return cast(op, sizes.moved(op, result, -1, axis), node.inputs[0].dtype)
+
+
 @lowering(*_BOTH, makes=f"Where ReduceSum? ReduceProd? {_TRIANGLE}", cost=50)
 def running_by_masking(op: Builder, node: Node) -> Any:
     """A reduction of a masked copy of the axis for each result. It takes much memory."""
-    x, axis = computable(op, node.inputs[0]), _axis(node)
-    shape, is_product = shape_of(x), node.op_type == "CumProd"
-    afford(size=8 * math.prod(size for size in (*shape, shape[axis]) if isinstance(size, int)))
-    column = op.Unsqueeze(sizes.moved(op, x, axis, -1), axes=[len(shape)])
-    copies = op.Where(_is_left_out(op, node), int(is_product), column)
-    result = op(
-        "ReduceProd" if is_product else "ReduceSum", copies, axes=[len(shape) - 1], keepdims=0
-    )
-    return cast(op, sizes.moved(op, result, -1, axis), node.inputs[0].dtype)
+    reduction = _REDUCTIONS[node.op_type]
+    return _by_masking(op, node, lambda x, axes: op(reduction, x, axes=axes, keepdims=0))
+
+
+@lowering(
+    "LogCumSumExp",
+    makes=f"Where ReduceMax ReduceSum Exp Log Squeeze Clip? Max? Min? {_TRIANGLE}",
+    cost=50,
+)
+def log_cumsum_exp_by_masking(op: Builder, node: Node) -> Any:
+    """The log-sum-exp of a masked copy of the axis for each result. It takes much memory."""
+
+    # onnxruntime's ReduceLogSumExp loses very negative entries that follow a -inf.
+    def reduce(x: Tensor, axes: list[int]) -> Any:
+        top = finite(op, op.ReduceMax(x, axes=axes))
+        return op.Squeeze(op.Log(op.ReduceSum(op.Exp(x - top), axes=axes)) + top, axes=axes)
+
+    return _by_masking(op, node, reduce)
