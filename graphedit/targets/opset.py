@@ -13,7 +13,7 @@ from graphedit.core.mutate import header
 from graphedit.core.mutate.editing import edit, group
 from graphedit.edits.files import require_model
 from graphedit.errors import EditError
-from graphedit.ops import schemas
+from graphedit.ops import schemas, versions
 from graphedit.targets import applying, tidying
 from graphedit.targets.conversion import (
     BlockedNodesError,
@@ -29,6 +29,9 @@ from graphedit.targets.search import Search
 if TYPE_CHECKING:
     from graphedit.graph import Graph
     from graphedit.node import Node
+
+# A lowering may hide sizes from inference, which then blocks later nodes in their turn.
+_MOST_ROUNDS = 4
 
 
 def convert_opset(graph: Graph, version: int, *, ir_version: int | None = None) -> Graph:
@@ -46,17 +49,18 @@ def convert_opset(graph: Graph, version: int, *, ir_version: int | None = None) 
     """
     require_model(graph, "convert_opset()")
     with group(graph, f"convert_opset {version}", always=True), collector_paused():
-        try:
-            step_across(graph, version, ir_version)
-        except BlockedNodesError as error:
-            blocked = error.causes
-        else:
-            return graph
-        _lower(graph, blocked, version)
-        try:
-            step_across(graph, version, ir_version)
-        except BlockedNodesError as error:
-            raise _refusal(error.causes, {}, version) from None
+        for rounds_left in range(_MOST_ROUNDS, -1, -1):
+            try:
+                step_across(graph, version, ir_version)
+            except BlockedNodesError as error:
+                blocked = error.causes
+            else:
+                break
+            # A later release may take such a node across as it is.
+            is_unknown = not all(versions.is_classed(node.op_type, version) for node in blocked)
+            if is_unknown or not rounds_left:
+                raise _refusal(blocked, {}, version)
+            _lower(graph, blocked, version)
     return graph
 
 

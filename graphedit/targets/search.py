@@ -14,6 +14,7 @@ from graphedit.core.mutate import build
 from graphedit.core.mutate.editing import group, note
 from graphedit.display.card import count
 from graphedit.errors import EditError
+from graphedit.ops import versions
 from graphedit.passes.cleanup.no_ops import NO_OPS
 from graphedit.passes.cleanup.shapes import SIZE_OPERANDS
 from graphedit.passes.common import is_built_in
@@ -212,6 +213,8 @@ def _unfit_for_lowering(node: Node) -> str | None:
         return f"it is invalid: {problem.rstrip('.')}"
     if not node.domain and not is_built_in(node):
         return "it lacks an input or an output"
+    if not node.domain and not versions.is_classed(node.op_type, node.graph.opset):
+        return "its lowerings were written for an earlier definition"
     if 0 < node.graph.opset < FIRST_OPSET or reading.may_have_cycle(node.graph):
         return f"lowerings need opset {FIRST_OPSET} or later, and a graph without a cycle"
     return None

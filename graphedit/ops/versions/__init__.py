@@ -22,6 +22,15 @@ from graphedit.ops.versions import (  # noqa: F401
 )
 from graphedit.ops.versions.convert import convert, takes_any_node
 from graphedit.ops.versions.draft import BlockedError, Draft, Reference, Value
-from graphedit.ops.versions.table import steps
+from graphedit.ops.versions.table import is_classed, steps
 
-__all__ = ["BlockedError", "Draft", "Reference", "Value", "convert", "steps", "takes_any_node"]
+__all__ = [
+    "BlockedError",
+    "Draft",
+    "Reference",
+    "Value",
+    "convert",
+    "is_classed",
+    "steps",
+    "takes_any_node",
+]

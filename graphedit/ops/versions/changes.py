@@ -20,6 +20,8 @@ from graphedit.ops.versions.draft import (
 from graphedit.ops.versions.table import Change
 from graphedit.storage import arrays
 
+END = 2**63 - 1
+
 
 def new_attribute(name: str, neutral: Any = None) -> Change:
     """The older operator acts as with its default, or with `neutral` in each entry of a list."""
@@ -164,3 +166,28 @@ def as_float32(array: arrays.Array | None) -> float | None:
 
 def shape_of(draft: Draft, index: int) -> Value:
     return draft.emit("Shape", draft.inputs[index], elem=TensorProto.INT64)
+
+
+def size_along(draft: Draft, axis: int) -> Value:
+    """Of the first input, as a list of one int64."""
+    if isinstance(size := draft.size(axis), int):
+        return Value.of([size], np.int64)
+    return draft.emit("Slice", shape_of(draft, 0), [axis], [axis + 1 or END])
+
+
+def count_from_front(draft: Draft, index: int, size: Value) -> None:
+    """Add `size`, a list of one int64, to those integers of an input that are negative."""
+    given, known, dtype = draft.inputs[index], draft.known(index), draft.dtype(index)
+    elem, fixed = arrays.elem_type(dtype), size.array
+    if fixed is not None and known is not None:
+        draft.inputs[index] = Value.of(np.where(known < 0, known + fixed.item(), known), dtype)
+        return
+    if fixed is not None:
+        size = Value.of(fixed.item(), dtype)
+    else:
+        size = draft.emit("Squeeze", size, [0])
+        size = size if dtype == np.int64 else draft.emit("Cast", size, to=elem)
+    # Without Where, which came with opset 9.
+    is_negative = draft.emit("Less", given, Value.of(0, dtype), elem=TensorProto.BOOL)
+    shift = draft.emit("Mul", draft.emit("Cast", is_negative, to=elem), size)
+    draft.inputs[index] = draft.emit("Add", given, shift)

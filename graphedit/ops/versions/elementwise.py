@@ -26,7 +26,6 @@ def _clip_up(draft: Draft) -> None:
 
 
 def _clip_down(draft: Draft) -> None:
-    x, low, high = map(draft.input, range(3))
     bounds = {name: as_float32(draft.known(i)) for i, name in _BOUNDS.items() if draft.input(i)}
     numbers = [bound for bound in bounds.values() if bound is not None]
     # onnxruntime does not load the older Clip if its bounds cross.
@@ -34,11 +33,44 @@ def _clip_down(draft: Draft) -> None:
         if draft.fact().elem == TensorProto.DOUBLE:
             draft.attrs.update(min=-np.inf, max=np.inf)
         draft.attrs.update(bounds)
-        draft.inputs = [x]
-    elif high is None:
-        draft.become("Max", x, low)
+        del draft.inputs[1:]
+    else:
+        _clip_as_extremes(draft)
+
+
+def _clip_as_extremes(draft: Draft) -> None:
+    x, low, high = map(draft.input, range(3))
+    if high is None:
+        draft.become("Max", x, *filter(None, [low]))
     else:
         draft.become("Min", draft.emit("Max", x, low) if low else x, high)
+
+
+def _clip_doubles(draft: Draft) -> None:
+    """Below opset 12, onnxruntime clips only float32. Max and Min broadcast from opset 8."""
+    if draft.fact().elem == TensorProto.DOUBLE and draft.target >= 8:
+        _clip_as_extremes(draft)
+
+
+def _choose_among_integers(draft: Draft) -> None:
+    """Before opset 12, Max and Min took only floats. Where came with opset 9."""
+    is_whole = draft.fact().elem in (TensorProto.INT32, TensorProto.INT64)
+    if is_whole and len(draft.inputs) == 2 and draft.target >= 9:
+        first, second = draft.inputs if draft.op_type == "Min" else draft.inputs[::-1]
+        is_less = draft.emit("Less", *draft.inputs, elem=TensorProto.BOOL)
+        draft.become("Where", is_less, first, second)
+
+
+def _exponent_like_base(draft: Draft) -> None:
+    """Before opset 12, both had one type. An exponent is cast where that keeps its value."""
+    base, exponent, known = draft.fact().elem, draft.fact(1).elem, draft.known(1)
+    if base not in facts.FLOATS or exponent in (0, base):
+        return
+    if known is not None:
+        cast = Value.of(known, draft.dtype())
+        draft.inputs[1] = cast if np.all(cast.array == known) else draft.inputs[1]
+    elif np.can_cast(draft.dtype(1), draft.dtype()):
+        draft.inputs[1] = draft.emit("Cast", draft.inputs[1], to=base)
 
 
 def _require_unused_mask(draft: Draft) -> None:
@@ -113,6 +145,7 @@ step("Cast CastLike", 19, new_hint("saturate"))
 # Infinities now saturate in the FNUZ types too, as runtimes have them do at every opset.
 step("Cast CastLike", 24, new_hint("round_mode"))
 step("Clip", 11, Change("min max", _clip_up, _clip_down))
+step("Clip", 12, Change(down=_clip_doubles))
 step("DFT", 20, Change("axis", _dft_up, _dft_down))
 step("Dropout", 10, _MASK)
 step("Dropout", 12, _MASK, Change("ratio seed training_mode", _dropout_up, _dropout_down))
@@ -120,5 +153,7 @@ step("Greater Less", 9, Change(down=_compare_as_floats))
 step(
     "HammingWindow", 29, Change("alpha beta", lambda d: d.attrs.update(_HAMMING_17), _hamming_down)
 )
+step("Max Min", 12, Change(down=_choose_among_integers))
 step("Mod", 28, Change(down=_require_truncated_floats))
+step("Pow", 12, Change(down=_exponent_like_base))
 step("Range", 27, new_hint("stash_type"))

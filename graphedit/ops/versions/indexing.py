@@ -7,10 +7,11 @@ from onnx import TensorProto
 
 from graphedit.ops.versions.changes import (
     became_input,
+    count_from_front,
     negative_axes,
     new_attribute,
     new_values,
-    shape_of,
+    size_along,
 )
 from graphedit.ops.versions.draft import Draft, Value, require
 from graphedit.ops.versions.table import Change, step
@@ -23,26 +24,23 @@ def _indices_from_front(draft: Draft) -> None:
     indices = draft.input(1)
     if indices is None or indices.is_never_negative:
         return
-    axis, elem = draft.get("axis"), indices.fact.elem
-    known, size = indices.array, draft.size(axis)
-    if known is not None and isinstance(size, int):
-        draft.inputs[1] = Value.of(np.where(known < 0, known + size, known), known.dtype)
+    known, size = indices.array, size_along(draft, draft.get("axis"))
+    # One place is better lowered to a Slice, which needs no size.
+    is_one_place = draft.op_type == "Gather" and known is not None and known.size == 1
+    require(size.load or not is_one_place or draft.fact().dims is None, _NEGATIVE)
+    count_from_front(draft, 1, size)
+
+
+def _classes_from_front(draft: Draft) -> None:
+    classes, depth = draft.inputs[0], draft.known(1)
+    if classes and classes.is_never_negative:
         return
-    require(draft.target >= _FIRST_WHERE and elem, _NEGATIVE)
-    dtype = np.int64 if elem == TensorProto.INT64 else np.int32
-    if isinstance(size, int):
-        length = Value.of(size, dtype)
+    require(draft.fact().elem in (TensorProto.INT32, TensorProto.INT64), _NEGATIVE)
+    if depth is None:
+        size = draft.emit("Reshape", draft.emit("Cast", draft.inputs[1], to=TensorProto.INT64), [1])
     else:
-        place = Value.of(axis if axis >= 0 else axis + draft.rank(), np.int64)
-        length = draft.emit("Gather", shape_of(draft, 0), place)
-        length = length if dtype is np.int64 else draft.emit("Cast", length, to=elem)
-    is_negative = draft.emit("Less", indices, Value.of(0, dtype), elem=TensorProto.BOOL)
-    shifted = draft.emit("Add", indices, length)
-    draft.inputs[1] = draft.emit("Where", is_negative, shifted, indices, elem=elem)
-
-
-def _require_plain_classes(draft: Draft) -> None:
-    require(draft.inputs[0] and draft.inputs[0].is_never_negative, _NEGATIVE)
+        size = Value.of(depth.ravel(), np.int64)
+    count_from_front(draft, 0, size)
 
 
 def _wide_indices(draft: Draft) -> None:
@@ -74,7 +72,7 @@ step(
     "OneHot",
     11,
     negative_axes("axis", lambda draft: draft.rank() + 1),
-    Change(down=_require_plain_classes),
+    Change(down=_classes_from_front),
 )
 step("Scatter", 11, Change(up=_scatter_up))
 step("ScatterElements", 11, Change(down=_scatter_down))

@@ -16,8 +16,9 @@ from graphedit.ops.versions.changes import (
     new_output,
     number_like_input,
     shape_of,
+    size_along,
 )
-from graphedit.ops.versions.draft import BlockedError, Draft, Value, require
+from graphedit.ops.versions.draft import Draft, Value, require
 from graphedit.ops.versions.table import Change, step
 from graphedit.symbolic import Size, at_most
 
@@ -98,13 +99,17 @@ def _require_inference(draft: Draft) -> None:
 def _scale_each_channel(draft: Draft) -> None:
     """Before opset 21, the scale and the bias had an entry for each group."""
     groups, channels = draft.get("num_groups"), draft.size(1)
-    if not isinstance(channels, int) or groups < 1:
-        raise BlockedError("its number of channels is not proved")
-    group_of_channel = np.repeat(np.arange(groups), channels // groups)
+    require(groups > 0, "it has no groups")
+    if isinstance(channels, int):
+        group_of_channel = Value.of(np.repeat(np.arange(groups), channels // groups), np.int64)
+    else:
+        members = draft.emit("Div", size_along(draft, 1), [groups])
+        table = draft.emit("Expand", np.arange(groups, dtype=np.int64)[:, None], members)
+        group_of_channel = draft.emit("Reshape", table, [-1])
     for index in (1, 2):
         require(draft.size(0, index) == groups, f"its {draft.role(index)} is not one per group")
-        if (known := draft.known(index)) is not None:
-            draft.inputs[index] = Value.of(known[group_of_channel])
+        if (known := draft.known(index)) is not None and group_of_channel.load:
+            draft.inputs[index] = Value.of(known[group_of_channel.load()])
         else:
             draft.inputs[index] = draft.emit("Gather", draft.inputs[index], group_of_channel)
     if draft.fact().elem == TensorProto.DOUBLE:

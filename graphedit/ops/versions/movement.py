@@ -8,20 +8,20 @@ import numpy as np
 
 from graphedit.ops import facts
 from graphedit.ops.versions.changes import (
+    END,
     as_float32,
     became_input,
+    count_from_front,
     from_front,
     negative_axes,
     new_attribute,
     new_values,
     number_like_input,
-    shape_of,
+    size_along,
 )
 from graphedit.ops.versions.draft import Draft, Value, require
 from graphedit.ops.versions.table import Change, step
 from graphedit.symbolic import Expr, at_most
-
-_END = 2**63 - 1
 
 
 def _flatten_as_reshape(draft: Draft) -> None:
@@ -79,7 +79,7 @@ def _require_no_zero(draft: Draft) -> None:
 def _slice_the_shape(draft: Draft) -> None:
     start, end = draft.pop("start"), draft.pop("end")
     if start or end is not None:
-        draft.then("Slice", [start], [_END if end is None else end])
+        draft.then("Slice", [start], [END if end is None else end])
 
 
 def _require_unit_steps(draft: Draft) -> None:
@@ -89,8 +89,10 @@ def _require_unit_steps(draft: Draft) -> None:
 
 def _slice_axes_from_front(draft: Draft) -> None:
     if (given := draft.input(3)) and not given.is_never_negative:
-        axes = draft.constant(3)
-        draft.inputs[3] = Value.of(from_front(axes, draft.rank()), axes.dtype)
+        if (axes := draft.known(3)) is None:
+            count_from_front(draft, 3, Value.of([draft.rank()], np.int64))
+        else:
+            draft.inputs[3] = Value.of(from_front(axes, draft.rank()), axes.dtype)
 
 
 def _count_the_parts(draft: Draft) -> None:
@@ -116,7 +118,7 @@ def _size_the_parts(draft: Draft) -> None:
         require(part * (count - 1) < size, f"{size} cannot be split into {count} parts")
         draft.set_input(1, Value.of([part] * (count - 1) + [size - part * (count - 1)], np.int64))
         return
-    whole = draft.emit("Slice", shape_of(draft, 0), [axis], [axis + 1 or _END])
+    whole = size_along(draft, axis)
     rounded_up = draft.emit("Div", draft.emit("Add", whole, [count - 1]), [count])
     if draft.target < 13:  # There, Split's sizes cannot be computed.
         _slice_the_parts(draft, rounded_up, axis)
@@ -132,7 +134,7 @@ def _slice_the_parts(draft: Draft, length: Value, axis: int) -> None:
         draft.emit("Slice", x, start, end, [axis])
         draft.before[-1].outputs, start = [part], end
     del draft.outputs[:-1]
-    draft.become("Slice", x, start, [_END], [axis])
+    draft.become("Slice", x, start, [END], [axis])
 
 
 def _require_some_axes(draft: Draft) -> None:

@@ -54,6 +54,12 @@ def steps(op_type: str, source: int, target: int) -> tuple[Step, ...]:
     )
 
 
+def is_classed(op_type: str, opset: int) -> bool:
+    """Whether this release knows what the operator means up to that opset."""
+    entries = classed.get(op_type, {})
+    return all(since in entries for since in schemas.versions(op_type)[1:] if since <= opset)
+
+
 def _missing(draft: Draft) -> None:
     raise BlockedError(f"{draft.op_type} came with opset {schemas.versions(draft.op_type)[0]}")
 
