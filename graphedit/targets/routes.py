@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache, partial
 
 from graphedit.targets import lowerings
 from graphedit.targets.lowerings.registry import Lowering
@@ -14,31 +15,49 @@ _APPROXIMATE, _RANGE_BOUND = 1000.0, 40.0
 _SOMETIMES, _MOST_IF_SOMETIMES = 0.4, 60.0
 
 
+@cache
+def _known(approximate: bool) -> dict[str, list[Lowering]]:
+    return {
+        operator: [each for each in found if approximate or not each.error]
+        for operator, found in lowerings.by_operator().items()
+    }
+
+
+@cache
+def _named() -> frozenset[str]:
+    every = (each for found in _known(True).values() for each in found)
+    return frozenset(n for each in every for n in (*each.operators, *each.always, *each.sometimes))
+
+
+def _cost(costs: Mapping[str, float], lowering: Lowering) -> float:
+    penalty = _APPROXIMATE * bool(lowering.error) + _RANGE_BOUND * bool(lowering.holds)
+    maybe = sum(min(costs[name], _MOST_IF_SOMETIMES) for name in lowering.sometimes)
+    return penalty + lowering.cost + sum(costs[n] for n in lowering.always) + _SOMETIMES * maybe
+
+
+@lru_cache(maxsize=64)
+def _costs(available: frozenset[str], approximate: bool) -> Mapping[str, float]:
+    """For each operator, about how many nodes its cheapest route ends in."""
+    costs = {name: 1.0 if name in available else math.inf for name in _named()}
+    lacking = [item for item in _known(approximate).items() if item[0] not in available]
+    is_falling = True
+    while is_falling:
+        is_falling = False
+        for name, found in lacking:
+            least = min((_cost(costs, each) for each in found), default=math.inf)
+            if least < costs[name] - 0.01:
+                costs[name], is_falling = least, True
+    return costs
+
+
 class Routes:
     """`has` says whether an operator may stay, whatever its settings."""
 
     def __init__(self, has: Callable[[str], bool], approximate: bool = False) -> None:
-        self._known = {
-            operator: [each for each in found if approximate or not each.error]
-            for operator, found in lowerings.by_operator().items()
-        }
-        named = {n for f in self._known.values() for w in f for n in (*w.always, *w.sometimes)}
-        self._costs = {name: 1.0 if has(name) else math.inf for name in {*named, *self._known}}
-        lacking = [name for name in self._known if not has(name)]
-        is_falling = True
-        while is_falling:
-            is_falling = False
-            for name in lacking:
-                least = min(map(self._cost, self._known[name]), default=math.inf)
-                if least < self._costs[name] - 0.01:
-                    self._costs[name], is_falling = least, True
+        self._known = _known(approximate)
+        self._costs = _costs(frozenset(filter(has, _named())), approximate)
+        self._cost = partial(_cost, self._costs)
         self._sorted: dict[str, list[Lowering]] = {}
-
-    def _cost(self, lowering: Lowering) -> float:
-        costs = self._costs
-        penalty = _APPROXIMATE * bool(lowering.error) + _RANGE_BOUND * bool(lowering.holds)
-        maybe = sum(min(costs[name], _MOST_IF_SOMETIMES) for name in lowering.sometimes)
-        return penalty + lowering.cost + sum(costs[n] for n in lowering.always) + _SOMETIMES * maybe
 
     def knows(self, operator: str) -> bool:
         """Whether the operator has lowerings, be they of use here or not."""

@@ -182,6 +182,12 @@ def test_only_the_calls_that_must_change_are_inlined():
     assert not fitted(calling("q = Neg(p)"), ge.Target("chip", ir_version=7)).functions
 
 
+def test_calls_that_need_different_rewrites_at_another_opset_are_inlined():
+    calls = "a = my.F<k = 0>(x) y = my.F<k = 1>(a)"
+    g = calling("q = Softmax<axis: int = @k>(p)", calls, opset=13)
+    assert not fitted(g, ge.Target("chip", opset=11)).functions
+
+
 def test_onnx_s_own_definition_is_the_last_resort():
     text = "(float[3,4] x, int64[3] t) => (float y) { y = SoftmaxCrossEntropyLoss(x, t) }"
     feeds = {"x": floats(3, 4), "t": np.array([0, 3, 1])}

@@ -15,7 +15,7 @@ from graphedit.errors import EditError
 from graphedit.rewrite.rules import require
 from graphedit.targets import applying, blockers, static, tidying
 from graphedit.targets.blockers import Blockers
-from graphedit.targets.conversion import BlockedNodesError
+from graphedit.targets.conversion import BlockedNodesError, is_in_function
 from graphedit.targets.fitting import detours
 from graphedit.targets.fitting.origins import Origin, Origins
 from graphedit.targets.legality import Cause
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 # A lowering may fix a size or make a constant that a node before it was waiting for.
 _MOST_ROUNDS = 4
-_FUNCTIONS_IR = 8
 
 
 class Obstacle(NamedTuple):
@@ -111,7 +110,7 @@ class Fitter:
         graph, start = self.graph, applying.mark(self.graph)
         if opset > graph.opset:
             with recurring_part(graph, f"convert_opset {opset}"):
-                step_across(graph, opset)
+                self._step_across(opset)
             note(graph, f"The opset rose to {opset}, which has operators that were needed.")
         self._fuse()
         self._lower(approximate)
@@ -124,23 +123,23 @@ class Fitter:
             self._set_header()
         self._stuck = {node: self._stuck.get(node, "") for node in self.blockers.nodes()}
 
-    def _inline_calls(self) -> None:
+    def _inline_calls(self, everywhere: bool = False) -> None:
         graph = self.graph
         if not graph.functions:
             return
         found, start = self.blockers, applying.mark(graph)
-        lacks_functions = (self.target.ir_version or _FUNCTIONS_IR) < _FUNCTIONS_IR
-        lacks_functions |= need(graph).version > (self.target.ir_version or graph.ir_version)
+        if self.target.ir_version is not None:
+            everywhere |= need(graph).version > self.target.ir_version
         pending = list(filter(found.looks_into, order.walk(graph)))
         while pending:
-            if reading.is_removed(call := pending.pop()) or not (lacks_functions or found.of(call)):
+            if reading.is_removed(call := pending.pop()) or not (everywhere or found.of(call)):
                 continue
             origin = self.origins.of(call)
             with suppress(EditError):
                 copies = blockers.inline(call)
                 self.origins.note_inlined(origin, copies)
                 pending += filter(found.looks_into, copies)
-        if applying.mark(graph) > start or lacks_functions or found.of_model():
+        if applying.mark(graph) > start or everywhere or found.of_model():
             graph.remove_unused_functions()
 
     def _apply_rules(self) -> None:
@@ -198,10 +197,21 @@ class Fitter:
                     break
         search.note_lowerings(graph)
 
+    def _step_across(self, opset: int) -> None:
+        """The calls of one function may need different rewrites, which they get once inlined."""
+        try:
+            step_across(self.graph, opset)
+        except BlockedNodesError as error:
+            if not all(map(is_in_function, error.causes)):
+                raise
+            with group(self.graph, "fit"):
+                self._inline_calls(everywhere=True)
+                step_across(self.graph, opset)
+
     def _step_down(self, found: Blockers) -> bool:
         try:
             with recurring_part(self.graph, f"convert_opset {found.final_opset}"):
-                step_across(self.graph, found.final_opset)
+                self._step_across(found.final_opset)
         except BlockedNodesError as error:
             is_explained = any(node in self._stuck for node in error.causes)
             self._unmoved = "" if is_explained else str(error)
