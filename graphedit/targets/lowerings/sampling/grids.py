@@ -20,8 +20,8 @@ from graphedit.targets.lowerings.registry import lowering
 from graphedit.targets.lowerings.sampling import numbers
 from graphedit.targets.lowerings.sampling.numbers import cast, clamped, floor, is_known
 from graphedit.targets.lowerings.sampling.stretches import Sampling, as_numbers
-from graphedit.targets.lowerings.sampling.weighing import Tap
-from graphedit.targets.lowerings.sampling.windows import Window, in_pairs, padded
+from graphedit.targets.lowerings.sampling.weighing import Tap, at_points
+from graphedit.targets.lowerings.sampling.windows import Window, padded
 
 if TYPE_CHECKING:
     from graphedit import Builder, Node
@@ -102,27 +102,13 @@ def grid_sample_by_gather(op: Builder, node: Node) -> Any:
     rank = rank_of(x)
     corners = {"nearest": 1, "linear": 2, "cubic": 4}[mode] ** (rank - 2)
     afford(nodes=4 * corners, size=8 * corners * grid.value.size if grid.is_constant else 0)
-    taps = {axis: _taps(op, node, axis) for axis in range(2, rank)}
+    taps = [_taps(op, node, axis) for axis in range(2, rank)]
     if padding == "zeros":
         x = padded(op, x, [Window(None, 1, before=1, after=1)] * (rank - 2))
-    swap = [1, 0, *range(2, rank)]
-    table = op.Reshape(op.Transpose(x, perm=swap), [0, -1])
-    sizes = {axis: numbers.length(x, axis, np.int64) for axis in taps}
-
-    def sampled(outer: Any, axis: int) -> Any:
-        """`outer` is the position among the earlier axes, taken as one."""
-        if axis == rank:
-            return op.Gather(table, outer, axis=1)
-        start, terms = None if outer is None else outer * sizes[axis], []
-        for place, share in taps[axis]:
-            term = sampled(place if start is None else start + place, axis + 1)
-            terms.append(term if share is None else term * share)
-        return in_pairs(op.Add, terms)
-
     images = None
     if shape_of(x)[0] != 1:
         images = numbers.followed_by(numbers.counting(numbers.length(x, 0, np.int64)), rank - 2)
-    return op.Transpose(sampled(images, 2), perm=swap)
+    return at_points(op, x, images, taps, op.Add)
 
 
 @lowering(

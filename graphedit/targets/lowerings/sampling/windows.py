@@ -78,17 +78,23 @@ def _rounded_up(window: Window) -> Window:
     return window._replace(after=window.after + extra, overhang=extra)
 
 
-def windows_of(node: Node) -> list[Window]:
-    kernel, mode = node.argument("kernel_shape"), node.argument("auto_pad", "NOTSET")
+def placed(node: Node, sizes: Sequence[int | None], kernel: Sequence[int]) -> list[Window]:
+    """By the node's strides, dilations and explicit pads."""
     count = len(kernel)
-    shape = node.inputs[0].proved_shape or (None,) * (count + 2)
     strides, dilations = (node.argument(name) or [1] * count for name in ("strides", "dilations"))
-    pads = (mode == "NOTSET" and node.argument("pads")) or [0] * 2 * count
-    sizes = [size if isinstance(size, int) else None for size in shape[2:]]
+    is_explicit = node.argument("auto_pad", "NOTSET") == "NOTSET"
+    pads = (is_explicit and node.argument("pads")) or [0] * 2 * count
     columns = [sizes, kernel, strides, dilations, pads[:count], pads[count:]]
-    is_sound = {*map(len, columns)} == {count} and min(*kernel, *strides, *dilations) > 0
+    is_sound = count and {*map(len, columns)} == {count} and min(*kernel, *strides, *dilations) > 0
     require(is_sound and min(pads) >= 0, "its settings do not fit its input")
-    found = [Window(*row) for row in zip(*columns, strict=True)]
+    return [Window(*row) for row in zip(*columns, strict=True)]
+
+
+def windows_of(node: Node) -> list[Window]:
+    """Of a pool."""
+    kernel, mode = node.argument("kernel_shape"), node.argument("auto_pad", "NOTSET")
+    shape = node.inputs[0].proved_shape or (None,) * (len(kernel) + 2)
+    found = placed(node, [size if isinstance(size, int) else None for size in shape[2:]], kernel)
     require(all(max(w.before, w.after) < w.reach for w in found), "a window is all padding")
     if mode.startswith("SAME"):
         found = [_padded_to_same(window, mode) for window in found]
