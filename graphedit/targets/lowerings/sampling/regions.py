@@ -58,12 +58,9 @@ def roi_align_by_gather(op: Builder, node: Node) -> Any:
     """Four Gathers for all the samples of all boxes, and a pool over those of each bin."""
     (x, _, images), ratio = node.inputs, node.argument("sampling_ratio")
     require(ratio > 0, "without a sampling_ratio, each box has its own number of samples")
+    is_max = node.argument("mode") == "max"
+    taps, images = [_taps(op, node, axis) for axis in (2, 3)], op.Unsqueeze(images, axes=[1, 2])
     # ONNX's maximum is that of the four weighted neighbours, and not of their sum.
-    combine, pool = (
-        (op.Max, "MaxPool") if node.argument("mode") == "max" else (op.Add, "AveragePool")
-    )
-    taps = [_taps(op, node, axis) for axis in (2, 3)]
-    samples = at_points(op, x, op.Unsqueeze(images, axes=[1, 2]), taps, combine)
-    return (
-        op(pool, samples, kernel_shape=[ratio] * 2, strides=[ratio] * 2) if ratio > 1 else samples
-    )
+    samples = at_points(op, x, images, taps, op.Max if is_max else op.Add)
+    pool = op.MaxPool if is_max else op.AveragePool
+    return pool(samples, kernel_shape=[ratio] * 2, strides=[ratio] * 2) if ratio > 1 else samples
