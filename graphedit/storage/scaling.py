@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from copy import copy
+from itertools import chain
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -68,7 +69,8 @@ class ScaledSource:
         """
         factors = self.by_row, self.by_column
         peak, only_shrinks = 0.0, all(f is None or np.abs(f).max() <= 1 for f in factors)
-        for block in self.blocks():
+        # The first row mostly has one.
+        for block in chain(self.blocks(0, 1), self.blocks(1)) if only_shrinks else self.blocks():
             own = float(max(block.max(), -block.min()))
             if not math.isfinite(own) or (only_shrinks and own >= enough):
                 return own
