@@ -13,8 +13,9 @@ from graphedit.display.card import Card, Listing, Sentence, Shown, Table, Toned,
 from graphedit.edits.copying import HoldsHandles
 from graphedit.edits.files import require_model
 from graphedit.edits.selection import Selection
+from graphedit.targets import layout
 from graphedit.targets.blockers import Blockers
-from graphedit.targets.fitting.fitter import Obstacle
+from graphedit.targets.fitting.fitter import Fitter, Obstacle
 from graphedit.targets.fitting.forecast import Mendable, Outlook, forecast
 from graphedit.targets.fitting.origins import Origin
 from graphedit.targets.legality import Cause
@@ -217,6 +218,11 @@ def audit(graph: Graph, target: TargetLike) -> Audit:
                 found += (Obstacle(Origin(inner, node), cause) for inner, cause in inside)
             else:
                 found += (Obstacle(Origin(node), cause) for cause in blockers.of(node))
+        if target.layout is not None:
+            spare = (
+                layout.needless(graph, target, None) if found else Fitter(graph, target).needless()
+            )
+            found += (Obstacle(Origin(n), layout.needless_cause(target, n)) for n in spare)
     if not found:
         return Audit(graph, target, [])
     trial = _Trial(graph, target, found)

@@ -10,7 +10,7 @@ from graphedit.core.ir import order, reading
 from graphedit.core.mutate.editing import trial
 from graphedit.errors import EditError
 from graphedit.ops import schemas
-from graphedit.targets import applying, legality, static
+from graphedit.targets import applying, layout, legality, static
 from graphedit.targets.conversion import Crossing
 from graphedit.targets.legality import Cause
 from graphedit.targets.lowerings.registry import operator_name
@@ -48,7 +48,7 @@ class Blockers:
         """Its bodies aside. A call of a local function answers for what the function does there."""
         if self.looks_into(node):
             return [cause for _, cause in self.in_call(node)]
-        found = legality.causes(self.target, node)
+        found = legality.causes(self.target, node) or layout.causes(self.target, node)
         if self._crossing is not None:
             if blocker := self._crossing.blocker(node):
                 summary = f"{node.op_type}: cannot move to opset {self.final_opset}"

@@ -13,7 +13,7 @@ from graphedit.core.mutate import header
 from graphedit.core.mutate.editing import edit, group, note, recurring_part
 from graphedit.errors import EditError
 from graphedit.rewrite.rules import require
-from graphedit.targets import applying, blockers, static, tidying
+from graphedit.targets import applying, blockers, layout, static, tidying
 from graphedit.targets.blockers import Blockers
 from graphedit.targets.conversion import BlockedNodesError, is_in_function
 from graphedit.targets.fitting import detours
@@ -82,7 +82,7 @@ class Fitter:
 
     def mend(self, approximate: bool) -> None:
         """At the model's own opset if that will do, and else at the newer one that leaves least."""
-        if not (found := self.blockers).nodes() and not found.of_model():
+        if not (found := self.blockers).nodes() and not found.of_model() and not self.needless():
             self._stuck = {}
             return
         graph, best, least = self.graph, self.graph.opset, None
@@ -112,6 +112,7 @@ class Fitter:
             with recurring_part(graph, f"convert_opset {opset}"):
                 self._step_across(opset)
             note(graph, f"The opset rose to {opset}, which has operators that were needed.")
+        self._arrange()
         self._fuse()
         self._lower(approximate)
         if (found := self.blockers).final_opset < found.opset and self._step_down(found):
@@ -121,7 +122,35 @@ class Fitter:
         with recurring_part(graph, "clean up"):
             tidying.clean_up_since(graph, start, self.blockers.objection)
             self._set_header()
+        while layout.improve(graph, self.target, self._settling(approximate)):
+            pass
         self._stuck = {node: self._stuck.get(node, "") for node in self.blockers.nodes()}
+
+    def _arrange(self) -> None:
+        graph = self.graph
+        if layout.is_due(graph, self.target):
+            with recurring_part(graph, "inline_functions"):
+                self._inline_calls(everywhere=True)
+            with recurring_part(graph, "lower"):  # Once for all heads.
+                found = self.blockers
+                finite_masks(graph, lambda node: found.objection(node) is not None)
+            layout.arrange(graph, self.target)
+
+    def _settling(self, approximate: bool) -> layout.Settle:
+        """For after an edit that may be taken back."""
+        graph, start, stuck = self.graph, applying.mark(self.graph), self._stuck
+
+        def settle() -> None:
+            self._lower(approximate)
+            tidying.clean_up_since(graph, start, self.blockers.objection)
+            left, self._stuck = self._stuck, stuck | self._stuck
+            require(len(left) <= len(stuck), "it leaves more that cannot stay")
+
+        return settle
+
+    def needless(self) -> list[Node]:
+        """In a model of which all else fits, the layout nodes that could go."""
+        return layout.needless(self.graph, self.target, self._settling(approximate=False))
 
     def _inline_calls(self, everywhere: bool = False) -> None:
         graph = self.graph

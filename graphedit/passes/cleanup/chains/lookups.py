@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from graphedit.core.infer import inference
 from graphedit.passes.cleanup import known
@@ -21,6 +24,10 @@ _DEEPEST = 8
 
 def _strides(indices: Tensor, depth: int = _DEEPEST) -> Sizes:
     """How much an index grows with a step along each axis. The first index must be 0."""
+    if indices.is_constant:
+        value = indices.value
+        require(np.array_equal(value.ravel(), np.arange(value.size)), "it takes another order")
+        return tuple(math.prod(value.shape[axis + 1 :]) for axis in range(value.ndim))
     node = maker(indices, "Range", "Add", "Mul", "Expand", *RESHAPES) if depth else None
     if node is None:
         raise DeclinedError("its indices are no grid")
@@ -69,7 +76,9 @@ def _coordinates(node: Node) -> list[tuple[Sizes, Sizes]]:
 @at("Gather", "GatherND")
 def lookup_of_everything(node: Node) -> None:
     source, indices = node.inputs
-    if not maker(indices, "Add", "Concat", *RESHAPES) or not known.is_plain(node):
+    # At fixed sizes, the grid has been folded.
+    is_folded = node.op_type == "Gather" and indices.is_constant and len(known.sizes(indices)) > 1
+    if not (is_folded or maker(indices, "Add", "Concat", *RESHAPES)) or not known.is_plain(node):
         return
     old, new = known.sizes(source), known.sizes(node.output)
     if product_of(old) != product_of(new):

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 # Before this, operators broadcast by rules of their own.
 _FIRST_OPSET = 7
 # Before this, a Softmax works on its last axes only.
-_FIRST_FOR_EINSUM = 13
+FIRST_FOR_EINSUM = 13
 # They work on the last axes only, so they are spelled out to work on the channels.
 _NORMS = {"LayerNormalization": layer_norm.spelled_out, "RMSNormalization": rms_norm.spelled_out}
 
@@ -49,7 +49,7 @@ def _succeeds(way: Way) -> bool:
 class _Walk:
     def __init__(self, scope: Graph, survey: Survey, *, all_layers: bool, einsum: bool) -> None:
         self.space, self.survey, self.all_layers = Workspace(scope), survey, all_layers
-        self.einsum = einsum and scope.opset >= _FIRST_FOR_EINSUM
+        self.einsum = einsum and scope.opset >= FIRST_FOR_EINSUM
 
     def visit(self, node: Node, leave: Leave) -> None:
         with Site(node):
