@@ -70,6 +70,24 @@ def test_names_of_the_body_do_not_clash_and_its_constants_are_shared():
     assert len({node.inputs[1] for node in g.find("Mul")}) == 1
 
 
+UNTIL_LARGE = """(float[N,4] x, bool go) => (float[N,4] y) <int64 n = {5}, float most = {9}> {
+    y = Loop(n, go, x) <body = turn (int64 i, bool c, float[N,4] a) => (bool d, float[N,4] r) {
+        r = Add(a, a)
+        top = ReduceMax<keepdims = 0>(r)
+        d = Less(top, most)
+    }>
+}"""
+
+
+def test_a_loop_that_may_end_early():
+    starts = [(True, 0.01), (True, 2), (True, 50), (False, 1)]
+    feeds = [{"x": floats(2, 4) * scale, "go": np.array(go)} for go, scale in starts]
+    assert ops(assert_lowered(UNTIL_LARGE, "Loop", feeds=feeds))["Add"] == 5
+    g = graph(UNTIL_LARGE.replace("Add(a, a)", "Concat<axis = 0>(a, a)"))
+    with refused(g, "its condition is not known"):
+        g.lower("Loop")
+
+
 NESTED = """(float[N,4] x) => (float[?,4] y) <int64 n = {%d}, int64 one = {1}> {
     y = Loop(n, "", x) <body = outer (int64 i, bool c, float[?,4] a) => (bool d, float[?,4] r) {
         d = Identity(c)

@@ -4,7 +4,7 @@ import pytest
 
 import graphedit as ge
 from graphedit.targets.lowerings.linear import einsum, gemm, matmul
-from tests.support import assert_same, floats, graph, model, ops, refused, run
+from tests.support import assert_same, floats, model, ops, run
 from tests.targets.lowerings.drawn import assert_lowers_drawn, normal, pick, some_axes
 from tests.targets.lowerings.support import (
     Fixed,
@@ -120,10 +120,10 @@ def test_common_einsums_take_few_nodes_at_free_sizes(equation, left, right, made
 
 @pytest.mark.parametrize("equation", ["ij,jk->ikk", "ij->i", "ij,jk->iz", "i1,jk", "ijk,kl"])
 def test_a_damaged_equation_is_refused(equation):
-    g = graph(f"""(float[2,2] a, float[2,2] b) => (float[2,2] y) {{
+    proto = model(f"""(float[2,2] a, float[2,2] b) => (float[2,2] y) {{
         y = Einsum<equation="{equation}">(a, b) }}""")
-    with refused(g, "its (equation|result)|it is invalid"):
-        g.lower("Einsum")
+    with pytest.raises(ge.EditError, match=r"its (equation|result)"):
+        lowered(einsum.einsum_as_matmuls, proto)
 
 
 @pytest.mark.parametrize(

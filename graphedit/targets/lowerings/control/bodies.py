@@ -43,11 +43,19 @@ def _unrolled_count(body: Graph) -> int:
     return total
 
 
+def is_whole(loop: Node) -> bool:
+    """Whether it and its body have an input and an output for all that it carries."""
+    has_ports = 0 <= len(loop.inputs) - 2 <= len(loop.outputs) and None not in loop.inputs[2:]
+    return has_ports and "body" in loop.subgraphs and not control_flow.misfit(loop)
+
+
 def sure_turns(loop: Node) -> int | None:
     """Its trip count, if that is known and no condition can end it sooner."""
+    if not is_whole(loop):
+        return None
     known, body = Known(), loop.subgraphs["body"]
-    limit, condition = [*loop.inputs, None, None][:2]
-    if control_flow.misfit(loop) or (condition is not None and not known.number(condition)):
+    limit, condition = loop.inputs[:2]
+    if condition is not None and not known.number(condition):
         return None
     goes_on = body.outputs[0]
     while (maker := goes_on.producer) is not None and scopes.is_op(maker, "Identity"):

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from graphedit.core.ir import reading, scopes
 from graphedit.ops import facts
-from graphedit.rewrite.rules import require
-from graphedit.targets.lowerings.control import bodies
+from graphedit.rewrite.rules import DeclinedError, require
+from graphedit.targets import applying
+from graphedit.targets.lowerings.control import bodies, speculating
 from graphedit.targets.lowerings.control.known import Known
+from graphedit.targets.lowerings.linear.arranging import reshaped
 from graphedit.targets.lowerings.movement.cutting import joined
 from graphedit.targets.lowerings.operands import (
+    afford,
     dtype_of,
     is_wanted,
     optional_input,
@@ -65,30 +68,63 @@ def _declared_sizes(body: Graph, index: int) -> list[int]:
     return [1] * len(dims or ())
 
 
+def _turn_builder(node: Node) -> Callable[[int, Sequence[Tensor]], list[Tensor]]:
+    """Takes the body. What it gives builds a turn from its number and the state before it."""
+    scope, graph, turns = node.graph, node.subgraphs["body"], bodies.sure_turns(node)
+    require(bodies.is_whole(node), "it lacks an input or an output")
+    counter_sizes, flag_sizes = (_declared_sizes(graph, index) for index in (0, 1))
+    is_counted, stack_count = (
+        scopes.is_used(graph.inputs[0]),
+        len(node.outputs[len(node.inputs) - 2 :]),
+    )
+    body = bodies.taken_from(node)["body"]
+    body.afford(turns or 0, stack_count)
+    flag = scope.constant(np.ones(flag_sizes, bool))
+
+    def build(turn: int, state: Sequence[Tensor]) -> list[Tensor]:
+        body.afford(turn + 1, stack_count)
+        counter = scope.constant(np.full(counter_sizes, turn, np.int64)) if is_counted else None
+        return body.copy(turn, [counter, flag, *state])
+
+    return build
+
+
 @lowering("Loop", makes="Unsqueeze? Concat?", nests=True)
 def loop_unrolled(op: Builder, node: Node) -> Any:
     """A copy of the body for each turn, if the trip count and the conditions are known."""
-    known, scope, state = Known(), node.graph, list(node.inputs[2:])
+    known, state = Known(), list(node.inputs[2:])
     limit, condition = optional_input(node, 0), optional_input(node, 1)
     goes_on, most = 1 if condition is None else known.number(condition), known.number(limit)
     require(goes_on is not None or (most is not None and most <= 0), "its condition is not known")
     require(limit is None or most is not None or not goes_on, "its trip count is not known")
-    require(len(node.inputs) >= 2 and None not in state, "it lacks an input")
-    turns, graph = bodies.sure_turns(node), node.subgraphs["body"]
-    require(len(graph.inputs) >= 2, "its body lacks an input")
     zeros = [0] * (len(node.outputs) - len(state))
-    counter_sizes, flag_sizes = (_declared_sizes(graph, index) for index in (0, 1))
-    is_counted, stacks = scopes.is_used(graph.inputs[0]), Stacks(node, len(state), zeros)
-    body, gathered = bodies.taken_from(node)["body"], list[Any]()
-    body.afford(turns or 0, len(zeros))
-    flag = scope.constant(np.ones(flag_sizes, bool))
+    stacks, gathered = Stacks(node, len(state), zeros), list[Any]()
+    build_turn = _turn_builder(node)
     # onnxruntime heeds the body's condition even where the Loop has none.
     while goes_on != 0 and (most is None or len(gathered) < most):
         require(goes_on is not None, "the condition that its body gives is not known")
-        turn = len(gathered)
-        body.afford(turn + 1, len(zeros))
-        counter = scope.constant(np.full(counter_sizes, turn, np.int64)) if is_counted else None
-        verdict, *results = body.copy(turn, [counter, flag, *state])
+        verdict, *results = build_turn(len(gathered), state)
         goes_on, state = known.number(verdict), results[: len(state)]
         gathered.append(results[len(state) :])
     return [*state, *stacks.of(op, gathered, zeros)]
+
+
+@lowering("Loop", makes=f"Reshape? {speculating.CHOOSING}", cost=100, nests=True)
+def loop_run_to_its_limit(op: Builder, node: Node) -> Any:
+    """Every turn up to a known limit, with a Where that keeps the state once the loop has ended."""
+    scope, state, most = node.graph, list(node.inputs[2:]), Known().number(optional_input(node, 0))
+    if most is None:
+        raise DeclinedError("its trip count is not known")
+    stacked_ones = range(len(state), len(node.outputs))
+    require(not any(is_wanted(node, i) for i in stacked_ones), "it stacks an unknown number")
+    afford(nodes=most * (len(node.subgraphs["body"].nodes) + len(state) + 1))
+    condition, build_turn = optional_input(node, 1), _turn_builder(node)
+    is_running = condition and reshaped(op, condition, [])
+    for turn in range(most):
+        start = applying.mark(scope)
+        verdict, *results = build_turn(turn, state)
+        speculating.require_safe(applying.added_since(scope, start))
+        verdict, pairs = reshaped(op, verdict, []), zip(results, state, strict=False)
+        state = [speculating.either(op, is_running, *p) if is_running else p[0] for p in pairs]
+        is_running = op.And(is_running, verdict) if is_running else verdict
+    return state

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphedit.rewrite.rules import require
 from graphedit.targets.lowerings.movement.cutting import FIRST_STEPS, cut, flipped, joined
+from graphedit.targets.lowerings.movement.sizes import larger
 from graphedit.targets.lowerings.operands import afford, optional_input, size_of
 from graphedit.targets.lowerings.recurrent import activations
 from graphedit.targets.lowerings.recurrent.layer import LENGTHS, OPERATORS, PEEPHOLES, Layer, X
@@ -15,6 +16,8 @@ from graphedit.targets.lowerings.registry import to_itself
 
 if TYPE_CHECKING:
     from graphedit import Builder, Node, Tensor
+
+_REVERSING_ROWS = "Cast? Less? Where? ReverseSequence? Squeeze? Unsqueeze?"
 
 
 def _rebuilt(layer: Layer, inputs: list[Any], **changes: Any) -> list[Any]:
@@ -45,7 +48,8 @@ def _one_direction(layer: Layer, direction: int, *, only_forward: bool) -> list[
     def backward(tensor: Tensor, batch_axis: int) -> Any:
         if inputs[LENGTHS] is None:
             return flipped(op, tensor, 0)
-        lengths = op.Cast(inputs[LENGTHS], to=np.int64)
+        # onnxruntime 1.22 leaves a row of length 0 unwritten, and 1 reverses as little.
+        lengths = larger(op, op.Cast(inputs[LENGTHS], to=np.int64), 1)
         if batch_axis == 1:
             return op.ReverseSequence(tensor, lengths)
         return op.Unsqueeze(backward(op.Squeeze(tensor, axes=[1]), 1), axes=[1])
@@ -64,9 +68,7 @@ def recurrence_for_each_direction(op: Builder, node: Node) -> Any:
     return layer.results([_one_direction(layer, each, only_forward=False) for each in (0, 1)])
 
 
-@to_itself(
-    *OPERATORS, makes="Slice? Concat? Transpose? Cast? ReverseSequence? Squeeze? Unsqueeze?", cost=2
-)
+@to_itself(*OPERATORS, makes=f"Slice? Concat? Transpose? {_REVERSING_ROWS}", cost=2)
 def recurrence_running_forward(op: Builder, node: Node) -> Any:
     """Nodes that run forward, on a reversed input for the backward direction."""
     layer = Layer(op, node)
