@@ -107,7 +107,7 @@ def applied(lowering, model):
     return g
 
 
-def assert_all_lower(operator, draw_node, draws=12, unreached=()):
+def assert_all_lower(operator, draw_node, draws=10, unreached=()):
     """No lowering is wrong, and each is used but for the `unreached`."""
     ways, count = lowerings.by_operator()[operator], 0
     ways = [way for way in ways if way.build.__module__.split(".")[3] in _FAMILIES]

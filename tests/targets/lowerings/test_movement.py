@@ -275,9 +275,10 @@ def test_free_sizes_may_be_0(operator, shape, settings, batch):
     assert_equal_outputs(run(ge.load(model).lower(operator), feeds), run(model, feeds))
 
 
-def test_an_empty_result_becomes_a_constant():
-    model, feeds = one_node("Tile", floats(2, 3), [0, 2])
-    assert run(_fitted(model, ops=["Add"]), feeds)[0].shape == (0, 6)
+@pytest.mark.parametrize(("operator", "inputs"), [("Tile", [[0, 2]]), ("Hardmax", [])])
+def test_an_empty_result_becomes_a_constant(operator, inputs):
+    model, feeds = one_node(operator, floats(2, 0), *inputs)
+    assert_equal_outputs(run(_fitted(model, ops=["ArgMax", "Add"]), feeds), run(model, feeds))
 
 
 @pytest.mark.parametrize("axes", [[0], [3, 1], [-1], [-3, -1], [-2]])

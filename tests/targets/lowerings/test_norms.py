@@ -5,7 +5,7 @@ import graphedit as ge
 from graphedit.targets.lowerings import by_operator
 from tests.support import floats, ops, run
 from tests.support import model as from_text
-from tests.targets.lowerings.drawing import applied, assert_all_lower, runs_opset
+from tests.targets.lowerings.drawing import applied, assert_all_lower
 from tests.targets.lowerings.support import (
     BASIC,
     Fixed,
@@ -97,11 +97,12 @@ DRAWS = {
     "LpNormalization": lp,
     "MeanVarianceNormalization": mean_variance,
     "LRN": lrn,
-    **dict.fromkeys(["RMSNormalization"] * runs_opset(23), trailing),
+    "RMSNormalization": trailing,
 }
 IN_FLOAT16 = "instance_norm_in_float16", "trailing_norm_in_float16"
 
 
+@pytest.mark.needs(onnxruntime="1.23")  # For RMSNormalization, and the Skip forms' statistics.
 @pytest.mark.parametrize("operator", DRAWS)
 def test_each_lowering_computes_the_same_on_drawn_nodes(operator):
     assert_all_lower(operator, DRAWS[operator], draws=8, unreached=IN_FLOAT16)

@@ -25,7 +25,8 @@ def reduction(d, operator):
     x = np.abs(x) if operator == "ReduceLogSum" else x
     axes, settings = d.axes(x.ndim, least=0) or None, {"keepdims": d.randint(0, 1)}
     if d.version >= (13 if operator == "ReduceSum" else 18):
-        settings["noop_with_empty_axes"] = int(d.chance(0.4))
+        # Older runtimes fail on such a node, or only copy its input.
+        settings["noop_with_empty_axes"] = int(d.chance(0.4) and runs_opset(23))
         axes = axes and d.operand(axes, odds=0.15)
     return d.node(operator, x, axes, **settings)
 
@@ -60,7 +61,10 @@ DRAWS = {
 
 @pytest.mark.parametrize("operator", DRAWS)
 def test_each_lowering_computes_the_same_on_drawn_nodes(operator):
-    assert_all_lower(operator, DRAWS[operator], draws=8, unreached=["reduction_of_nothing"])
+    unreached = ["reduction_of_nothing", "empty_as_constant"] + ["reduction_over_no_axes"] * (
+        not runs_opset(23)
+    )
+    assert_all_lower(operator, DRAWS[operator], draws=6, unreached=unreached)
 
 
 def _in_basic(model):

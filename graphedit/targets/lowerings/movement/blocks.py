@@ -122,6 +122,7 @@ def _picking_weights(node: Node, depth: int) -> Any:
     """For each of the many channels, a 1 at its channel and its place in the block."""
     side, dtype = setting(node, "blocksize"), float_type(node.inputs[0])
     require(dtype != np.float64, "onnxruntime has no convolution for float64")
+    sizes.require_elements(node.inputs[0])
     count = depth * side * side
     afford(size=count * count * dtype.itemsize)
     if _has_channels_outermost(node):

@@ -241,6 +241,7 @@ def pad_as_conv(op: Builder, node: Node) -> Any:
     x, pads = _fixed(op, node)
     require(pads and min(pads) >= 2, "it pads the batch or the channels")
     require(float_type(x) != np.float64, "onnxruntime has no Conv for float64")
+    sizes.require_elements(x)
     channels, spatial = size_of(x, 1), rank_of(x) - 2
     listed = _listed({axis - 2: counts for axis, counts in pads.items()}, spatial)
     weights = np.ones([channels, 1] + [1] * spatial, dtype_of(x))

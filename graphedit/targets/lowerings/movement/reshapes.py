@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 
 
 @lowering(
-    *"Expand Flatten Gather GatherElements GatherND Pad Reshape Slice Tile Trilu".split(),
+    *"DepthToSpace Expand Flatten Gather GatherElements GatherND Hardmax Pad Reshape".split(),
+    *"Slice SpaceToDepth Tile Trilu".split(),
     makes="",
     cost=LAST_RESORT,
 )
@@ -112,6 +113,7 @@ def flatten_by_shape(op: Builder, node: Node) -> Any:
 def flatten_in_two_steps(op: Builder, node: Node) -> Any:
     """The last axes joined and then the first, with nothing measured."""
     x, axis = node.inputs[0], _flatten_axis(node)
+    sizes.require_elements(x)
     if axis <= 1:
         return op.Reshape(x, [1 - axis, -1])
     rows = sizes.transposed(op, op.Reshape(x, [0] * axis + [-1]), [axis, *range(axis)])

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from graphedit.rewrite.rules import require
+from graphedit.storage import arrays
 from graphedit.targets.lowerings.elementwise.numbers import wide_type
 from graphedit.targets.lowerings.movement import places, sizes
 from graphedit.targets.lowerings.movement.casting import cast, chosen, computable, widened
@@ -162,9 +163,16 @@ def scatter_by_comparing(op: Builder, node: Node) -> Any:
     return _restored(op, node, result)
 
 
+def _require_kernel(node: Node) -> None:
+    dtype = dtype_of(node.inputs[0])
+    is_half = arrays.is_float(dtype) and dtype.itemsize < 4
+    require(not is_half or _reduction(node) == "none", f"onnxruntime may not reduce {dtype} there")
+
+
 @lowering("ScatterElements", makes=f"ScatterND {places.MAKES}", cost=2)
 def scatter_elements_as_nd(op: Builder, node: Node) -> Any:
     """A ScatterND into the elements in one row."""
+    _require_kernel(node)
     data, targets, updates = _rows(op, node)
     settings = {name: value for name, value in node.attrs.items() if name == "reduction"}
     tuples = sizes.unsqueezed(op, targets, [1])
@@ -174,6 +182,7 @@ def scatter_elements_as_nd(op: Builder, node: Node) -> Any:
 @lowering("ScatterND", makes=f"ScatterElements Gather? Expand? {places.MAKES}", cost=2)
 def scatter_nd_as_elements(op: Builder, node: Node) -> Any:
     """A ScatterElements along the indexed axes joined into one."""
+    _require_kernel(node)
     data, targets, updates = _rows(op, node)
     if rank_of(data) > 1:
         column = sizes.along(op, targets, 0, rank_of(data))

@@ -35,6 +35,11 @@ def is_fixed(*lengths: Length) -> bool:
     return all(isinstance(each, int) for each in lengths)
 
 
+def require_elements(x: Tensor) -> None:
+    """Convolutions, pools and a -1 in a Reshape fail on an empty tensor."""
+    require(0 not in (x.proved_shape or ()), f"{x.name!r} is empty")
+
+
 def entry(op: Builder, listed: Tensor, index: int) -> Length:
     """One of the numbers in a list such as a shape."""
     values = listed.value.tolist() if listed.is_constant else inference.proved(listed).values

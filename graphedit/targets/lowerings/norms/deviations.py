@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from graphedit.rewrite.rules import require
-from graphedit.targets.lowerings.movement.casting import widened
+from graphedit.targets.lowerings.movement.casting import bounded, widened
 from graphedit.targets.lowerings.operands import optional_input, setting
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # For `makes`.
 SPELLED_OUT = "ReduceMean Mul Add Sqrt Div Sub? Cast?"
-RESCALED = "ReduceMean ReduceMax Abs Max Mul Add Sqrt Div Sub?"
+RESCALED = "ReduceMean ReduceMax Abs Clip Mul Add Sqrt Div Sub?"
 
 
 class Standardized(NamedTuple):
@@ -51,7 +51,7 @@ def standardized_in_float16(
     # Halved, so that no distance from the mean overflows.
     x, floor = x * 0.5, max(math.sqrt(epsilon) / 2, float(np.finfo(np.float16).smallest_subnormal))
     x = x - op.ReduceMean(x, axes=list(axes)) if centres else x
-    largest = op.Max(op.ReduceMax(op.Abs(x), axes=list(axes)), floor)
+    largest = bounded(op, op.ReduceMax(op.Abs(x), axes=list(axes)), floor)
     x, rest = x / largest, op.Div(floor, largest)
     return x / op.Sqrt(op.ReduceMean(x * x, axes=list(axes)) + rest * rest)
 

@@ -58,8 +58,9 @@ def reduction_as_product(op: Builder, node: Node) -> Any:
     return finished(op, node, cast(op, x, node.inputs[0].dtype))
 
 
-def _require_layer_type(x: Tensor) -> None:
+def _require_layer_input(x: Tensor) -> None:
     require(float_type(x) != np.float64, "onnxruntime convolves and averages no float64")
+    sizes.require_elements(x)
 
 
 def _fixed_count(count: Length) -> int:
@@ -70,7 +71,7 @@ def _fixed_count(count: Length) -> int:
 @lowering("ReduceSum", "ReduceMean", makes=f"Conv Transpose? {RESHAPING}", cost=5)
 def reduction_as_conv(op: Builder, node: Node) -> Any:
     """A 1x1 Conv, with the reduced axes as its channels."""
-    _require_layer_type(node.inputs[0])
+    _require_layer_input(node.inputs[0])
 
     def reduce(x: Tensor, before: Length, count: Length, after: Length) -> Any:
         weights = _weights(node, [1, _fixed_count(count), 1, 1], x.dtype)
@@ -82,7 +83,7 @@ def reduction_as_conv(op: Builder, node: Node) -> Any:
 
 def _by_global_pool(op: Builder, node: Node, pool: str) -> Any:
     x, axes = node.inputs[0], axes_of(node)
-    _require_layer_type(x)
+    _require_layer_input(x)
     if axes and axes == list(range(2, rank_of(x))):
         return finished(op, node, op(pool, x))
 
@@ -108,7 +109,7 @@ def max_as_global_pool(op: Builder, node: Node) -> Any:
 
 
 def _by_pool(op: Builder, node: Node, pool: str) -> Any:
-    _require_layer_type(node.inputs[0])
+    _require_layer_input(node.inputs[0])
 
     def reduce(x: Tensor, before: Length, count: Length, after: Length) -> Any:
         image = sizes.reshaped(op, x, [1, before, count, after])

@@ -77,6 +77,7 @@ def _joined_from(op: Builder, x: Tensor, axis: int) -> Any:
 def hardmax_as_comparison(op: Builder, node: Node) -> Any:
     """Each position compared with that of the first maximum."""
     x, (axis, *more) = node.inputs[0], _axes(node)
+    sizes.require_elements(x)
     rows = _joined_from(op, x, axis) if more else x
     every = sizes.along(op, sizes.positions(op, sizes.length(op, rows, axis)), axis, rank_of(rows))
     result = op.Cast(op.Equal(op.ArgMax(rows, axis=axis), every), to=dtype_of(x))
