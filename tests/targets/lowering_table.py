@@ -1,5 +1,6 @@
 """The table of lowerings that ends the manual's page on targets. `make docs` writes it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from graphedit.targets import lowerings
@@ -16,9 +17,18 @@ def _row(lowering):
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
 
+def _distinct():
+    """One that is registered for each of its operators apart gets one row."""
+    merged = {}
+    for each in dict.fromkeys(w for found in lowerings.by_operator().values() for w in found):
+        earlier = merged[each.build].operators if each.build in merged else ()
+        merged[each.build] = replace(each, operators=earlier + each.operators)
+    return merged.values()
+
+
 def page():
     families = {}
-    for lowering in dict.fromkeys(w for found in lowerings.by_operator().values() for w in found):
+    for lowering in _distinct():
         family = lowering.build.__module__.removeprefix(f"{lowerings.__name__}.").split(".")[0]
         families.setdefault(family, []).append(lowering)
     tables = [

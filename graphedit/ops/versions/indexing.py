@@ -17,7 +17,6 @@ from graphedit.ops.versions.draft import Draft, Value, require
 from graphedit.ops.versions.table import Change, step
 
 _NEGATIVE = "its indices may be negative, which needs opset 11"
-_FIRST_WHERE = 9
 
 
 def _indices_from_front(draft: Draft) -> None:

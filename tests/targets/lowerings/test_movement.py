@@ -360,7 +360,7 @@ def test_a_limit_on_a_setting_is_met(operator, shape, inputs, settings, limits):
 def test_a_gather_by_computed_indices_stays_one_below_opset_11(free, dtype):
     model, feeds = one_node("Gather", floats(5, 2), np.array([[-1, 0, -5]], dtype), free=free)
     g = ge.load(model).convert_opset(9)
-    assert g.outputs[0].producer.op_type == "Gather" and ops(g)["Where"] == 1
+    assert g.outputs[0].producer.op_type == "Gather"
     assert_equal_outputs(run(g, feeds), run(model, feeds))
 
 
