@@ -69,6 +69,13 @@ def test_global_pools(kind, sizes):
     assert_lowers(pools.AS_GLOBAL[kind], *one_node(kind, x, kernel_shape=list(sizes)))
 
 
+def test_the_divisor_of_a_free_size_needs_no_shape_and_outlives_a_nan():
+    x = floats(2, 3, 5, 4)
+    x[0, 0, 0, :2] = np.nan, np.inf
+    case = one_node("AveragePool", x, kernel_shape=[3, 3], pads=[1] * 4, free=[0, 2, 3])
+    assert "Shape" not in ops(assert_lowers(averaging.average_by_conv, *case, {"x0": x[:0]}))
+
+
 @pytest.mark.parametrize("storage_order", [0, 1])
 def test_the_indices_are_those_of_the_first_maxima(storage_order):
     x = floats(2, 2, 5, 6).round()
@@ -77,6 +84,7 @@ def test_the_indices_are_those_of_the_first_maxima(storage_order):
     assert each_that_applies("MaxPool", case[0], case[1:]) == [maxima.max_pool_by_gather]
 
 
+@pytest.mark.needs(onnxruntime="1.32")  # Earlier ones have no Max of bytes.
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.float64])
 def test_a_dilated_max_pool_of_other_types(dtype):
     x = (floats(1, 2, 6, 6) * 9 - 50).astype(np.int64).astype(dtype)

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphedit.passes.fusions import measuring
 from graphedit.rewrite.rules import require
 from graphedit.targets.lowerings.operands import afford, dtype_of, shape_of
 from graphedit.targets.lowerings.registry import lowering
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
 Mean = Callable[["Builder", "Tensor", Sequence[Window]], Any]
 
 _FIRST_DILATED_AVERAGE = 19
-_AROUND = "Mul? Div? Pow? Abs? Sqrt? Cast? Shape? Slice? Concat? Add? Expand?"
+_AROUND = "Mul? Div? Pow? Abs? Sqrt? Cast? Slice? Greater? Sub? Pad?"
 
 
 def _by_conv(op: Builder, x: Tensor, windows: Sequence[Window]) -> Any:
@@ -91,11 +90,12 @@ def _averaged(mean: Mean, op: Builder, node: Node) -> Any:
             gains.append(numbers.followed_by(window.kernel / inside.clip(1), len(seen) - 1 - axis))
         afford(size=math.prod(map(len, gains)) * dtype.itemsize)
         return result * reduce(np.multiply, gains).astype(dtype)
-    sizes = [measuring.size_along(op, x, axis + 2) for axis in range(len(seen))]
+    # Nothing exceeds infinity, so this is one plane of ones, and no size has to be measured.
+    plane = op.Slice(x, starts=[0, 0], ends=[1, 1], axes=[0, 1])
+    ones = 1 - op.Cast(op.Greater(plane, np.inf), to=dtype)
     if seen is not windows:
-        added = [w.before + w.after - w.overhang for w in windows]
-        sizes = [size + more if more else size for size, more in zip(sizes, added, strict=True)]
-    ones = op.Expand(np.ones((), dtype), measuring.listed(op, 1, 1, *sizes))
+        stated = [window._replace(after=window.after - window.overhang) for window in windows]
+        ones = padded(op, ones, stated, value=1.0)
     return result / mean(op, ones, seen)
 
 
@@ -119,7 +119,7 @@ def _pooled(mean: Mean, op: Builder, node: Node) -> Any:
     return p_norm(op, node.inputs[0], node.argument("p", 2), lambda x: mean(op, x, windows) * count)
 
 
-@lowering("AveragePool", "LpPool", makes=f"AveragePool Pad? {_AROUND}", cost=1.5)
+@lowering("AveragePool", "LpPool", makes=f"AveragePool {_AROUND}", cost=1.5)
 def average_after_pad(op: Builder, node: Node) -> Any:
     """Pad, an AveragePool without padding, and a factor for the windows at the border."""
     is_plain = not any(window.is_padded for window in windows_of(node))
