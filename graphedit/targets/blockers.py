@@ -38,6 +38,13 @@ class Blockers:
             if (most := getattr(target, kind)) is not None and versions[kind] > most:
                 reason = f"The model has {label} {versions[kind]}, and {target.name} takes {most}."
                 found.append(Cause(kind, f"The {label} is above {most}", reason))
+        if (
+            graph.functions
+            and not target.functions
+            and any(map(self.looks_into, order.walk(graph)))
+        ):
+            reason = f"The model calls local functions, and {target.name} has none."
+            found.append(Cause("function", "Calls of local functions", reason))
         if target.static:
             found += map(static.input_cause, static.free_inputs(graph))
         for tensor in graph.inputs:

@@ -16,7 +16,7 @@ from graphedit.targets import measures, names, settings
 if TYPE_CHECKING:
     from graphedit.node import Node
 
-_FORMS = "a list of the allowed values, a min and a max, or 'constant'"
+_FORMS = "a list of the allowed values, a min and a max, {'not': [...]}, 'constant' or 'given'"
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,26 @@ class OneOf:
             return True
         singles = [_position(each, rank) for each in self.values if not isinstance(each, tuple)]
         return bool(singles or not lists) and all(each in singles for each in elements)
+
+
+@dataclass(frozen=True)
+class NoneOf:
+    """No element of a list may be among these."""
+
+    barred: OneOf
+
+    def plain(self) -> dict[str, list[Any]]:
+        return {"not": self.barred.plain()}
+
+    def __str__(self) -> str:
+        return f"other than {self.barred}"
+
+    def admits(self, value: Any, rank: int | None) -> bool:
+        singles = OneOf(tuple(each for each in self.barred.values if not isinstance(each, tuple)))
+        elements = _elements(value)
+        if elements and self.barred.admits(value, rank):
+            return False
+        return not any(singles.admits(each, rank) for each in elements)
 
 
 @dataclass(frozen=True)
@@ -73,6 +93,17 @@ class Constant:
 
 
 @dataclass(frozen=True)
+class Given:
+    """The node may not leave it to its default."""
+
+    def plain(self) -> str:
+        return "given"
+
+    def __str__(self) -> str:
+        return "given"
+
+
+@dataclass(frozen=True)
 class Check:
     """The user's own function, which gives a reason or `None`."""
 
@@ -85,7 +116,7 @@ class Check:
         return f"accepted by {getattr(self.function, '__name__', 'a function')}"
 
 
-Bound = OneOf | Between | Constant | Check
+Bound = OneOf | NoneOf | Between | Constant | Given | Check
 # By setting. A function of the whole node is under `WHOLE_NODE`.
 Bounds = dict[str, Bound]
 WHOLE_NODE = ""
@@ -135,12 +166,19 @@ def _bound(operator: str, name: str, given: Any) -> Bound:
     if callable(given) and not isinstance(given, type):
         return Check(given)
     kind, what = settings.kind_of(operator, name), f"The limit on {operator}'s {name}"
-    if isinstance(given, str) and given == "constant":
+    if isinstance(given, str) and given in ("constant", "given"):
         if measures.lookup(operator, name):
-            raise EditError(f"{what} takes a list of the allowed values, not 'constant'.")
+            raise EditError(f"{what} takes a list of the allowed values, not {given!r}.")
+        if given == "given":
+            return Given()
         if kind == "text":
             raise EditError(f"{what} says nothing, since it always is. Write ['constant'].")
         return Constant()
+    if isinstance(given, Mapping) and "not" in given:
+        barred = _bound(operator, name, given["not"])
+        if len(given) > 1 or not isinstance(barred, OneOf) or not barred.values:
+            raise EditError(f"{what} takes 'not' alone, with a list of the values that are barred.")
+        return NoneOf(barred)
     if isinstance(given, Mapping):
         if kind in ("text", "dtype"):
             raise EditError(f"{what} takes a list of the allowed values, as it is no number.")
@@ -177,7 +215,7 @@ def _between(given: Mapping[Any, Any], what: str) -> Between:
     for key, end in given.items():
         if key not in ("min", "max"):
             raise UnknownNameError(
-                f"{what} has no key {key!r:.60}.{suggestion(key, ['min', 'max'])}"
+                f"{what} has no key {key!r:.60}.{suggestion(key, ['min', 'max', 'not'])}"
             )
         ends[key] = end = end.item() if isinstance(end, np.generic) else end
         if end is not None and (not isinstance(end, int | float) or end != end):

@@ -88,8 +88,13 @@ def _breach(node: Node, operator: str, name: str, bound: bounds.Bound) -> Cause 
 
 
 def _fault(
-    node: Node, operator: str, name: str, bound: bounds.OneOf | bounds.Between
+    node: Node,
+    operator: str,
+    name: str,
+    bound: bounds.OneOf | bounds.NoneOf | bounds.Between | bounds.Given,
 ) -> str | None:
+    if isinstance(bound, bounds.Given):
+        return "is left out" if settings.is_absent(node, name) else None
     if bound == bounds.OneOf(()) and not measures.lookup(operator, name):
         return None if settings.is_absent(node, name) else "is given"
     value = settings.value(node, operator, name)

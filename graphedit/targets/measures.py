@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import math
+import string
 from collections.abc import Callable
 from functools import cache, partial
+from itertools import count, pairwise, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from graphedit.targets import implied, names
 from graphedit.targets.implied import NotProvedError
@@ -17,7 +21,8 @@ if TYPE_CHECKING:
 
 class Measure(NamedTuple):
     read: Callable[[Node], Any]
-    # The values that it can have, if those are words.
+    is_text: bool = False
+    # The values that it can have, if those are a few words.
     words: str = ""
 
 
@@ -35,6 +40,11 @@ def of(operator: str) -> dict[str, Measure]:
         for slot, formal in enumerate(schema.inputs)
         for suffix, read in _OF_INPUTS.items()
     }
+    found |= {
+        f"{formal}_broadcast": Measure(partial(_is_broadcast, slot))
+        for schema in definitions
+        for slot, formal in enumerate(schema.inputs)
+    }
     settings = {name for schema in definitions for name in (*schema.attributes, *schema.inputs)}
     found = {name: measure for name, measure in found.items() if name not in settings}
     return _OF_ANY | _OF_SOME.get(operator, {}) | found
@@ -43,6 +53,10 @@ def of(operator: str) -> dict[str, Measure]:
 def _of_input(slot: int, read: Callable[[Tensor], Any], node: Node) -> Any:
     tensor = node.inputs[slot] if slot < len(node.inputs) else None
     return None if tensor is None else read(tensor)
+
+
+def _is_broadcast(slot: int, node: Node) -> Any:
+    return _of_input(slot, lambda t: implied.shape(t) != implied.shape(node.outputs[0]), node)
 
 
 def _first(node: Node) -> Tensor | None:
@@ -67,10 +81,68 @@ def _grouping(node: Node) -> str:
     return "depthwise" if groups == channels else "grouped"
 
 
+def _axis_size(node: Node) -> int:
+    axis = node.attrs.get("axis", implied.value(node, "axis")) % max(implied.rank(node), 1)
+    return math.prod(implied.sizes(_first(node), slice(axis, axis + 1)))
+
+
+def pattern(equation: str) -> str:
+    """An Einsum's equation with its letters renamed in the order in which they first occur."""
+    letters = dict.fromkeys(filter(str.isalpha, equation))
+    renamed = dict(zip(letters, string.ascii_letters, strict=False))
+    return "".join(renamed.get(each, each) for each in equation if not each.isspace())
+
+
+def _starts_inside(node: Node) -> bool:
+    """True unless a constant start is proved to lie outside its axis, and has to be clamped."""
+    starts, axes, steps = (node.argument(name) for name in ("starts", "axes", "steps"))
+    shape = node.inputs[0].proved_shape
+    if shape is None or not all(isinstance(v, list | tuple | None) for v in (starts, axes, steps)):
+        return True
+    for start, axis, step in zip(starts, axes or count(), steps or repeat(1), strict=False):
+        size = shape[axis] if -len(shape) <= axis < len(shape) else None
+        if isinstance(size, int) and not -size <= start < size + (step > 0):
+            return False
+    return True
+
+
+def _ascending_axes(node: Node) -> bool:
+    axes = node.argument("axes", ())
+    return isinstance(axes, list | tuple) and all(
+        0 <= a < b or a < b < 0 for a, b in pairwise(axes)
+    )
+
+
+def _negative_axes(node: Node) -> bool:
+    """Whether it spells an axis from the back."""
+    given = node.argument("axis", node.argument("axes", ()))
+    return isinstance(given, int | list | tuple) and bool(np.min(given, initial=0) < 0)
+
+
+def _spans_data(node: Node) -> bool:
+    """Whether the indices are as long as the data on every other axis."""
+    data, indices = (implied.shape(tensor) for tensor in node.inputs[:2])
+    own = node.argument("axis", 0) % len(data)
+    pairs = (pair for axis, pair in enumerate(zip(data, indices, strict=False)) if axis != own)
+    return all(whole is not None and whole == part for whole, part in pairs)
+
+
+def _whole_scales(node: Node) -> bool:
+    """Whether no size of the result had to be rounded."""
+    scales = node.argument("scales")
+    if not isinstance(scales, list | tuple):
+        return True
+    sizes = implied.sizes(node.inputs[0])
+    scaled = zip(node.attrs.get("axes", count()), scales, strict=False)
+    return all(sizes[axis] * scale % 1 == 0 for axis, scale in scaled)
+
+
 _OF_INPUTS: dict[str, Callable[[Tensor], Any]] = {
     "rank": lambda tensor: len(implied.shape(tensor)),
     "dtype": _dtype,
     "elements": lambda tensor: math.prod(implied.sizes(tensor)),
+    "is_constant": lambda tensor: tensor.is_constant,
+    "if_constant": lambda tensor: tensor.value if tensor.is_constant else None,
 }
 _OF_ANY = {
     "rank": Measure(implied.rank),
@@ -79,13 +151,21 @@ _OF_ANY = {
     "input_dtype": Measure(lambda node: _dtype(_first(node))),
     "result_dtype": Measure(lambda node: _dtype(next(filter(None, node.outputs), None))),
     "result_rank": Measure(lambda node: len(implied.shape(next(filter(None, node.outputs), None)))),
+    "opset": Measure(lambda node: node.graph.opset),
+    "negative_axes": Measure(_negative_axes),
     "batch": Measure(_batch),
     "plane": Measure(lambda node: math.prod(implied.sizes(_first(node), slice(2, None)))),
     "long_axes": Measure(lambda node: sum(size != 1 for size in implied.shape(_first(node)))),
 }
-_GROUPING = {"grouping": Measure(_grouping, "dense depthwise grouped")}
+_GROUPING = {"grouping": Measure(_grouping, True, "dense depthwise grouped")}
 _OF_SOME = {
     "Conv": _GROUPING,
     "ConvTranspose": _GROUPING,
+    "Einsum": {"pattern": Measure(lambda node: pattern(node.attrs["equation"]), True)},
+    "GatherElements": {"spans_data": Measure(_spans_data)},
+    "Resize": {"whole_scales": Measure(_whole_scales)},
+    "Slice": {"starts_inside": Measure(_starts_inside)},
+    **{name: {"axis_size": Measure(_axis_size)} for name in ("Softmax", "LogSoftmax", "Hardmax")},
+    "Squeeze": {"ascending_axes": Measure(_ascending_axes)},
     "Split": {"equal_parts": Measure(lambda node: len(set(implied.value(node, "split"))) == 1)},
 }

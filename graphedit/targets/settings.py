@@ -40,7 +40,7 @@ _WORDS = {
 def kind_of(operator: str, name: str) -> Kind:
     """Refuses a setting that no version of the operator has."""
     if measure := measures.lookup(operator, name):
-        return "dtype" if name.endswith("_dtype") else "text" if measure.words else "number"
+        return "dtype" if name.endswith("_dtype") else "text" if measure.is_text else "number"
     definitions = names.definitions(operator)
     for schema in reversed(definitions):
         if name in schema.attributes:
@@ -57,6 +57,8 @@ def kind_of(operator: str, name: str) -> Kind:
 
 def checked_word(operator: str, name: str, word: str) -> str:
     word = _RENAMED_WORDS.get((operator, word), word)
+    if (operator, name) == ("Einsum", "pattern"):
+        return measures.pattern(word)
     measure = measures.lookup(operator, name)
     known = (measure.words if measure else _WORDS.get((operator, name), "")).split()
     if known and word not in known:
@@ -72,7 +74,18 @@ def _place(schema: schemas.Schema, name: str) -> str | int:
     slot = schema.input_for_attribute(name)
     if slot is None and name in schema.inputs and name not in schema.attributes:
         slot = schema.inputs.index(name)
+    if slot is None and name not in schema.attributes:
+        slot = _renamed_slot(schema, name)
     return (schema.attribute_for_input(name) or name) if slot is None else slot
+
+
+def _renamed_slot(schema: schemas.Schema, name: str) -> int | None:
+    """BatchNormalization's `var` became `input_var`."""
+    for other in names.definitions(schema.name):
+        slot = other.inputs.index(name) if name in other.inputs else len(schema.inputs)
+        if slot < len(schema.inputs) and schema.inputs[slot] not in other.inputs:
+            return slot
+    return None
 
 
 def _holder(node: Node, name: str) -> tuple[AttributeProto | None, Tensor | None]:

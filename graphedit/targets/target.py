@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 TargetLike: TypeAlias = "Target | str | os.PathLike[str]"
 _FIELDS = (
-    "name source tried notes opset ir_version static max_rank dtypes layout ops limits rules"
+    "name source tried notes opset ir_version static max_rank dtypes layout functions ops limits "
+    "rules"
 ).split()
 
 
@@ -32,11 +33,13 @@ class Target(Shown):
     `ops` has operators such as `"Conv"` and `"com.microsoft.Gelu"`; constants are always allowed.
     `opset` and `ir_version` are the highest. `static` asks for fixed sizes. `max_rank` and `dtypes`
     bound inputs and computed tensors. `layout="nchw"` asks for 2-D convolutions in place of
-    products with weights. `rules` are your own lowerings, which are tried first.
+    products with weights. `rules` are your own lowerings, which are tried first. With
+    `functions=False`, calls of local functions have to be inlined.
 
     `limits` bounds an operator's settings (attributes or constant inputs), the `rank` of its first
-    input, or the number of its `inputs`: by a list of values, by `{"min": ..., "max": ...}` or by
-    `"constant"`. A limit may also be a function of a `Node` that returns a reason or `None`.
+    input, or the number of its `inputs`: by a list of values, by `{"min": ..., "max": ...}`, by
+    `{"not": [...]}`, by `"constant"` or by `"given"`. A limit may also be a function of a `Node`
+    that returns a reason or `None`.
 
     `source` says where the facts come from, `tried` whether they were tried on the real runtime,
     and `notes` what else is known.
@@ -54,6 +57,7 @@ class Target(Shown):
     max_rank: int | None
     dtypes: tuple[np.dtype[Any], ...] | None
     layout: str | None
+    functions: bool
     rules: tuple[Rule, ...]
     source: str
     tried: bool
@@ -73,6 +77,7 @@ class Target(Shown):
         layout: str | None = None,
         limits: Mapping[str, Any] | None = None,
         rules: Iterable[Rule] = (),
+        functions: bool = True,
         source: str = "",
         tried: bool = False,
         notes: Iterable[str] = (),
@@ -88,6 +93,7 @@ class Target(Shown):
             max_rank=_number(max_rank, "max_rank"),
             dtypes=None if dtypes is None else _dtypes(dtypes),
             layout=_layout(layout),
+            functions=_flag(functions, "functions"),
             _bounds={} if limits is None else bounds.parse(limits),
             rules=_rules(rules),
             source=_text(source, "source"),
@@ -151,7 +157,8 @@ class Target(Shown):
             "ops": None if self.ops is None else sorted(self.ops),
             "dtypes": self.dtypes and list(map(names.dtype_name, self.dtypes)),
         }
-        return {key: value for key, value in fields.items() if value or value == []}
+        unbounded = Target(self.name)._fields() | {"name": None}
+        return {key: value for key, value in fields.items() if value != unbounded[key]}
 
     def _fields(self) -> dict[str, Any]:
         return {field: getattr(self, field) for field in _FIELDS} | {"limits": dict(self.limits)}
@@ -179,6 +186,7 @@ class Target(Shown):
             "rank": self.max_rank and f"up to {self.max_rank}",
             "dtypes": ", ".join(map(names.dtype_name, self.dtypes or ())),
             "layout": self.layout,
+            "local functions": not self.functions and "none",
             "rules": brief(rule.name for rule in self.rules),
             "tried": (self.source or self.tried)
             and ("on the real runtime" if self.tried else "never on the real runtime"),

@@ -73,9 +73,10 @@ def test_the_name_defaults_to_the_files(loaded):
         CHIP.replace(ir_version=7, max_rank=4, dtypes=["bfloat16", "bool"], layout="nchw"),
         CHIP.replace(name='a "b"\n\\ü', source="x\ny", tried=True, notes=["One.", "Two."]),
         CHIP.replace(limits={"Conv": {"strides": [[1, 1], [2, 2]], "B": []}}),
+        CHIP.replace(functions=False, limits={"Pad": {"mode": {"not": ["wrap"]}, "axes": "given"}}),
         CHIP.replace(limits={"Clip": {"min": [0, -math.inf]}, "Cast": {"to": ["int32"]}}),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_what_is_saved_comes_back(target, tmp_path):
     target.save(path := tmp_path / "saved.toml")

@@ -73,6 +73,27 @@ LIMITS = [
     ("y = Cast<to=6>(x)", {}, "to", ["int32"], ["float"]),
     ("y = Cast<to=6>(x)", {}, "input_dtype", ["float32"], ["int32"]),
     ("y = Cast<to=6>(x)", {}, "result_dtype", ["int32"], ["float32"]),
+    ("y = Cast<to=6>(x)", {}, "to", {"not": ["int64"]}, {"not": ["bool", "int32"]}),
+    ("y = Slice(x, a, b, c, s)", SLICE, "steps", {"not": [3, [2, 1]]}, {"not": [2]}),
+    ("y = Slice(x, a, b, c, s)", SLICE, "axes", {"not": [0]}, {"not": [[2, 3]]}),
+    ("y = Slice(x, a, b, c, s)", SLICE, "steps", "given", []),
+    ("y = Slice(x, a, b)", SLICE, "steps", [], "given"),
+    ("y = Slice(x, a, b, c)", SLICE, "negative_axes", [True], [False]),
+    ("y = Softmax(x)", {"opset": 11}, "negative_axes", [False], [True]),
+    ("y = Slice(x, s, b)", SLICE, "starts_inside", [True], [False]),
+    ("y = Slice(x, b, b)", SLICE, "starts_inside", [False], [True]),
+    ("y = Relu(x)", {"opset": 13}, "opset", {"min": 13}, {"min": 14}),
+    ("y = Softmax<axis=1>(x)", {}, "axis_size", [4], [8]),
+    ("y = Gather<axis=2>(x, c)", SLICE, "indices_if_constant", {"min": -1}, {"min": 0}),
+    ("y = Gather<axis=2>(x, c)", SLICE, "data_is_constant", [False], [True]),
+    ("y = Add(x, v)", PADS, "A_broadcast", [False], [True]),
+    ("y = Add(x, v)", PADS, "B_broadcast", [True], [False]),
+    ("y = Squeeze<axes=[2, 0]>(x)", {"opset": 11, "inputs": "float[1,2,1] x"}, "ascending_axes", [False], [True]),
+    ("y = GatherElements<axis=1>(x, i)", {"inputs": "float[N,5] x, int64[N,2] i"}, "spans_data", [True], [False]),
+    ("y = GatherElements(x, i)", {"inputs": "float[3,5] x, int64[3,2] i"}, "spans_data", [False], [True]),
+    ("y = Resize(x, , s)", {"constants": "float[4] s = {1, 1, 1.5, 0.5}"}, "whole_scales", [True], [False]),
+    ("y = Resize(x, , s)", {"constants": "float[4] s = {1, 1, 1.1, 2}"}, "whole_scales", [False], [True]),
+    ('y = Einsum<equation="bcij, bcjk -> bcik">(x, x)', {}, "pattern", ["nhqd,nhdk->nhqk"], ["nhqd,nhkd->nhqk"]),
 ]  # fmt: skip
 
 
@@ -104,6 +125,21 @@ def test_what_is_not_proved_does_not_pass(body, inputs, name, bound, reason):
     node = last_node(body, inputs)
     (found,) = reasons(node, limits={node.op_type: {name: bound}})
     assert reason in found
+
+
+def test_a_limit_on_constant_values_lets_computed_ones_pass():
+    node = last_node("y = Gather(x, i)", "float[4] x, int64[2] i")
+    assert reasons(node, limits={"Gather": {"indices_if_constant": {"min": 0}}}) == []
+    assert reasons(node, limits={"Gather": {"indices": {"min": 0}}}) != []
+
+
+@pytest.mark.parametrize("opset", [9, 15])
+@pytest.mark.parametrize("name", ["var", "input_var"])
+def test_an_input_that_was_renamed_goes_by_either_name(opset, name):
+    given = "y = BatchNormalization(x, k, k, k, v)", "float[2,1] x, float[1] v", opset
+    node = last_node(*given, "float[1] k = {1}")
+    (found,) = reasons(node, limits={node.op_type: {name: "constant", "mean": "constant"}})
+    assert "the input 'v'" in found
 
 
 def test_nodes_share_a_summary_and_have_their_own_reason():

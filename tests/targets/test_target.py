@@ -8,6 +8,7 @@ import pytest
 
 import graphedit as ge
 from graphedit.targets.target import as_target
+from tests.support import CALL_IN_IF, assert_same, graph
 
 LIMITS = {"Pad": {"mode": ["constant"]}, "Slice": {"steps": [1]}, "Conv": {"rank": [4]}}
 OPS = ["Conv", "Add", "Relu", "Pad", "Slice"]
@@ -122,6 +123,10 @@ def test_without_gets_near_names():
         ({"limits": {"Conv": {"rank": "constant"}}}, "list of the allowed values"),
         ({"limits": {"Pad": {"mode": "constant"}}}, r"Write \['constant'\]"),
         ({"limits": {"Pad": {"mode": {"max": 1}}}}, "no number"),
+        ({"limits": {"Conv": {"group": {"not": [2], "max": 4}}}}, "'not' alone"),
+        ({"limits": {"Conv": {"group": {"not": []}}}}, "values that are barred"),
+        ({"limits": {"Conv": {"rank": "given"}}}, "list of the allowed values"),
+        ({"functions": None}, "true or false"),
         ({"limits": {"Conv": {"group": {}}}}, "needs a min, a max or both"),
         ({"limits": {"Conv": {"group": {"min": 3, "max": 2}}}}, "Swap them"),
     ],
@@ -129,6 +134,15 @@ def test_without_gets_near_names():
 def test_a_wrong_value_is_refused_with_its_cause(fields, cause):
     with pytest.raises(ge.EditError, match=cause):
         CHIP.replace(**fields)
+
+
+def test_a_target_without_functions_has_every_call_inlined():
+    g, original = (graph(CALL_IN_IF, imports='"my": 1') for _ in range(2))
+    assert not g.audit(ge.Target("chip"))
+    plain = ge.Target("chip", functions=False)
+    assert [(each.node, each.mendable) for each in g.audit(plain)] == [(None, "yes")]
+    assert not g.fit(plain).audit(plain) and not g.functions
+    assert_same(g, original)
 
 
 def test_a_name_or_a_path_serves_as_a_target(tmp_path):

@@ -29,7 +29,7 @@ _ATTRIBUTES = dict.fromkeys(_FLAGS, (0, 1)) | {
     "epsilon": (0.1,),
     "clip": (0.5,),
     "p": (1, 2),
-    "to": (1, 6, 7, 9, 10, 2),
+    "to": (1, 6, 7, 9, 10),
     "approximate": ("tanh",),
     "padding_mode": ("border", "reflection"),
     "nearest_mode": ("floor", "ceil", "round_prefer_ceil"),
@@ -203,3 +203,18 @@ def _case(name, node, values, fed, opset):
 def _declared(name, value):
     elem = helper.np_dtype_to_tensor_dtype(value.dtype)
     return helper.make_tensor_value_info(name, elem, value.shape)
+
+
+def described(case):
+    """Its opset, operands and attributes, on one line. A constant's type follows an `=`."""
+    graph = case.model.graph
+    shown = {key: f"{value.dtype}{list(value.shape)}" for key, value in case.feeds.items()}
+    for constant in graph.initializer:
+        value = numpy_helper.to_array(constant)
+        is_short = value.size <= 8 and (value.dtype.kind == "i" or "Resize" in case.name.title())
+        shown[constant.name] = f"={value.tolist() if is_short else f'{value.dtype}{value.shape}'}"
+    (node,) = graph.node
+    parts = [f"opset {case.model.opset_import[0].version}"]
+    parts += [shown.get(key, "_").replace(" ", "") for key in node.input]
+    parts += [f"{each.name}={helper.get_attribute_value(each)!s:.30}" for each in node.attribute]
+    return " ".join([*" ".join(parts).split(), f"to {len(case.expected)}"])

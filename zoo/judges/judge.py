@@ -50,7 +50,8 @@ class Judge:
         return Verdict(refusal=refusal)
 
     def _start(self):
-        context = multiprocessing.get_context("spawn")
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload([runtimes.__name__])
         self._pipe, far_end = context.Pipe()
         self._child = context.Process(
             target=runtimes.serve, args=(self.runtime, far_end), daemon=True

@@ -33,7 +33,12 @@ def qnn(path, feeds, output_names):
     # 57 is the Snapdragon 8 Gen 3. With no chip named, the compiler reports a memory error.
     options.add_provider_for_devices(
         [device for device in ort.get_ep_devices() if device.ep_name == provider],
-        {"backend_path": plugin.get_qnn_htp_path(), "soc_model": "57"},
+        {
+            "backend_path": plugin.get_qnn_htp_path(),
+            "soc_model": "57",
+            # By default it leaves a quantized model's first and last node to the CPU.
+            "offload_graph_io_quantization": "0",
+        },
     )
     # Otherwise a failure of the provider quietly moves the whole model to the CPU.
     session = ort.InferenceSession(path, options, enable_fallback=False)
@@ -49,7 +54,15 @@ def tract(path, feeds, output_names):
     model = tract.onnx().load(path).into_model()
     names = [model.input_name(index) for index in range(model.input_count())]
     outputs = model.into_runnable().run([feeds[name] for name in names])
-    return Verdict([np.array(output.to_numpy()) for output in outputs])
+    return Verdict([np.array(_read(tract, output)) for output in outputs])
+
+
+def _read(tract, tensor):
+    """What is cast to int64 becomes a symbolic size, for which NumPy has no type."""
+    try:
+        return tensor.to_numpy()
+    except tract.TractError:
+        return tensor.convert_to(tract.DatumType.I64).to_numpy()
 
 
 def opencv(path, feeds, output_names):

@@ -157,6 +157,7 @@ class Fitter:
         if not graph.functions:
             return
         found, start = self.blockers, applying.mark(graph)
+        everywhere |= not self.target.functions
         if self.target.ir_version is not None:
             everywhere |= need(graph).version > self.target.ir_version
         pending = list(filter(found.looks_into, order.walk(graph)))

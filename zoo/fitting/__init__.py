@@ -1,0 +1,1 @@
+"""The table of `fit`: real models on real runtimes."""
