@@ -115,7 +115,8 @@ def cut_down(
         items.extend(kept)
 
     keep(proto.node, lambda node: not made.isdisjoint(map(wire.text, node.output)))
-    for named in (proto.input, proto.output, proto.value_info, proto.initializer):
+    keep(proto.value_info, lambda item: wire.text(item.name) in made)
+    for named in (proto.input, proto.output, proto.initializer):
         keep(named, lambda item: wire.text(item.name) in used)
     keep(proto.sparse_initializer, lambda item: wire.text(item.values.name) in used)
     keep(proto.quantization_annotation, lambda item: wire.text(item.tensor_name) in used)

@@ -17,6 +17,7 @@ from graphedit.edits import interface, model_parts
 from graphedit.errors import EditError, listing
 from graphedit.ops import facts
 from graphedit.ops.facts import Fact
+from graphedit.runtime import parts
 from graphedit.storage import wire
 from graphedit.transforms import passthrough
 
@@ -87,13 +88,31 @@ def _standalone(scope: Graph, wanted: Iterable[Tensor]) -> Graph:
     return load_like(scope, reading.loaded_skeleton(scope).with_model(model))
 
 
+def rough_cut(
+    graph: Graph, starts: Sequence[Tensor], ends: Sequence[Tensor], types: Mapping[Tensor, Fact]
+) -> Graph:
+    """A copy of a model with only the nodes in between, which is much quicker to extract from."""
+    whole = dump.skeleton(graph)
+    model = whole.parse()
+    parts.cut_down(model, graph, set(starts), ends)
+    listed = {wire.text(info.name) for info in model.graph.input}
+    for tensor in (tensor for tensor in starts if tensor.name not in listed):
+        info = model.graph.input.add(type=facts.type_proto(types[tensor]))
+        wire.set_text(info, "name", tensor.name)
+    copy = load_like(graph, whole.with_model(model))
+    reading.document(copy).ancestor = reading.document(graph).ancestor
+    return copy
+
+
 def extract_part(
     scope: Graph,
     starts: Sequence[Tensor] | None,
     ends: Sequence[Tensor],
     types: Mapping[Tensor, Fact],
+    copy: Graph | None = None,
 ) -> Graph:
-    with _standalone(scope, [*(starts or ()), *ends]) as part:
+    """A `copy` of the scope, or of enough of it, is used up."""
+    with copy or _standalone(scope, [*(starts or ()), *ends]) as part:
         with edit(part, "extract"), declaring.keeping_output_ranks(part, bodies_only=True):
             model_parts.drop_training_info(part)  # It describes the whole model.
             inputs = {part.tensor(tensor.name): types[tensor] for tensor in starts or ()}

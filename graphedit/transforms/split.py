@@ -18,7 +18,7 @@ from graphedit.ops import Trait
 from graphedit.ops.facts import Fact
 from graphedit.symbolic import Expr, spell, symbol
 from graphedit.symbolic.conditions import Condition
-from graphedit.transforms.extract import boundary_types, extract_part
+from graphedit.transforms.extract import boundary_types, extract_part, rough_cut
 from graphedit.transforms.passthrough import safe_stages
 from graphedit.transforms.pipeline import Pipeline, Whole
 
@@ -194,7 +194,7 @@ def direct_stages(
     parts = []
     for index in stages:
         starts, ends = ([t for t in ports if t in side[index]] for side in (taken, made))
-        stage = extract_part(graph, starts, ends, types)
+        stage = extract_part(graph, starts, ends, types, rough_cut(graph, starts, ends, types))
         parts.append(_with_sizes_related(stage, [types[t] for t in starts if t.producer]))
     unread = set(graph.inputs).difference(*taken)
     inputs = {
