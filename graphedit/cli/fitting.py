@@ -164,9 +164,9 @@ def partition(
     paths = [] if out is None else composing.save_stages(stages, out, model)
     if as_json:
         output.show_json(stages.to_dict() | {"paths": list(map(str, paths))})
-    else:
-        output.show_card(stages._card())
-    if paths and not as_json:
+        return
+    output.show_card(stages._card())
+    if paths:
         output.write("")
         output.say(f"Saved {paths[0]}" + f" to {paths[-1].name}" * (len(paths) > 1))
     if chip.static and (sizes := _size_options(graph)):

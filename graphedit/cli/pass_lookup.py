@@ -1,4 +1,4 @@
-"""Finding a pass by what was typed: a built-in name, or `file.py:name`."""
+"""Finding a pass or a runner by what was typed: a built-in name, or `file.py:name`."""
 
 from __future__ import annotations
 
@@ -33,13 +33,11 @@ def find_pass(typed: str) -> Pass:
         built_in: Pass = getattr(passes, known)
         return built_in
     path = Path(file).expanduser().absolute()
-    found = {key: value for key, value in vars(_module(path)).items() if callable(value)}
-    if name not in found:
-        raise UsageError(f"{file!r} has no function or rule {name!r}.{suggestion(name, found)}")
+    function = _function(file, name)
 
     def run(graph: Graph) -> Any:
         try:
-            return found[name](graph)
+            return function(graph)
         except GraphEditError:
             raise
         except Exception as error:
@@ -47,6 +45,23 @@ def find_pass(typed: str) -> Pass:
 
     run.__name__ = name
     return run
+
+
+def find_runner(typed: str) -> Callable[..., Any]:
+    file, _, name = typed.rpartition(":")
+    if not file or not Path(file).expanduser().is_file():
+        raise UsageError(
+            f"Give a runner as a file and a function in it, as in sim.py:run, not {typed!r}."
+        )
+    return _function(file, name)
+
+
+def _function(file: str, name: str) -> Callable[..., Any]:
+    module = _module(Path(file).expanduser().absolute())
+    found: dict[str, Callable[..., Any]] = {k: v for k, v in vars(module).items() if callable(v)}
+    if name not in found:
+        raise UsageError(f"{file!r} has no function or rule {name!r}.{suggestion(name, found)}")
+    return found[name]
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 
 from graphedit.cli import options, output
 from graphedit.cli.options import Atol, DimList, Inputs, Json, Model, Other, Reference, Rtol
+from graphedit.cli.pass_lookup import find_runner
 from graphedit.errors import NotFoundError, RunError, VerificationError, listing
 from graphedit.graph import Graph, load
 from graphedit.node import Node
@@ -116,6 +117,12 @@ def verify(
     rtol: Rtol = None,
     atol: Atol = None,
     exact: Annotated[bool, Option("--exact", help="Allow no difference at all.")] = False,
+    runner: Annotated[
+        str | None,
+        Option(
+            metavar="FILE.py:NAME", help="A function of (path, feeds) that runs OTHER elsewhere."
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Check that two models compute the same, or find where they part.
@@ -125,8 +132,9 @@ def verify(
     old, new = load(reference), load(other)
     feeds, dims = options.feeds(inputs), options.sizes(dim, old, new)
     equal, message, parting = True, "The models compute the same.", None
+    elsewhere = None if runner is None else find_runner(runner)
     try:
-        new.verify(old, feeds, dims=dims, rtol=rtol, atol=atol, exact=exact)
+        new.verify(old, feeds, dims=dims, rtol=rtol, atol=atol, exact=exact, runner=elsewhere)
     except VerificationError as error:
         equal, message, parting = False, str(error), error.first_divergence
     if as_json:

@@ -89,5 +89,21 @@ def test_partition(call, stuck):
     found = json.loads(printed.out)
     assert [stage["on_target"] for stage in found["stages"]] == [False, True]
     assert len(found["paths"]) == 2
-    assert "stage_2.onnx" in printed.err and "fit --partial" in printed.err
+    assert "stage_2.onnx" in printed.err
+    assert "fit --partial" in call("partition stuck.onnx -t chip.toml").err
     assert "replace the model" in call("partition parts/stage_0.onnx -t qnn -o parts", 2).err
+
+
+def test_verify_through_a_runner(call):
+    Path("sim.py").write_text(
+        "import graphedit as ge\n"
+        "def right(path, feeds): return ge.load(path).run(feeds)\n"
+        "def wrong(path, feeds):\n"
+        "    g = ge.load(path)\n"
+        "    g.find('Relu').replace('Tanh')\n"
+        "    return g.run(feeds)\n"
+    )
+    call("verify m.onnx m.onnx --runner sim.py:right")
+    found = json.loads(call("verify m.onnx m.onnx --runner sim.py:wrong --json", 1).out)
+    assert found["first_divergence"] == "Relu_0_output"
+    assert "sim.py:run" in call("verify m.onnx m.onnx --runner sim.py", 2).err
