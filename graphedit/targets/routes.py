@@ -29,7 +29,9 @@ def _named() -> frozenset[str]:
     return frozenset(n for each in every for n in (*each.operators, *each.always, *each.sometimes))
 
 
-def _cost(costs: Mapping[str, float], lowering: Lowering) -> float:
+def _cost(available: frozenset[str], costs: Mapping[str, float], lowering: Lowering) -> float:
+    if not available.issuperset(lowering.direct):
+        return math.inf
     penalty = _APPROXIMATE * bool(lowering.error) + _RANGE_BOUND * bool(lowering.holds)
     maybe = sum(min(costs[name], _MOST_IF_SOMETIMES) for name in lowering.sometimes)
     return penalty + lowering.cost + sum(costs[n] for n in lowering.always) + _SOMETIMES * maybe
@@ -44,7 +46,7 @@ def _costs(available: frozenset[str], approximate: bool) -> Mapping[str, float]:
     while is_falling:
         is_falling = False
         for name, found in lacking:
-            least = min((_cost(costs, each) for each in found), default=math.inf)
+            least = min((_cost(available, costs, each) for each in found), default=math.inf)
             if least < costs[name] - 0.01:
                 costs[name], is_falling = least, True
     return costs
@@ -55,8 +57,9 @@ class Routes:
 
     def __init__(self, has: Callable[[str], bool], approximate: bool = False) -> None:
         self._known = _known(approximate)
-        self._costs = _costs(frozenset(filter(has, _named())), approximate)
-        self._cost = partial(_cost, self._costs)
+        available = frozenset(filter(has, _named()))
+        self._costs = _costs(available, approximate)
+        self._cost = partial(_cost, available, self._costs)
         self._sorted: dict[str, list[Lowering]] = {}
 
     def knows(self, operator: str) -> bool:

@@ -3,7 +3,7 @@ import pytest
 
 import graphedit as ge
 from tests import zoo
-from tests.support import floats, ops, run
+from tests.support import floats, graph, ops, run
 from tests.targets.lowerings.support import assert_equal_outputs, reference_run
 
 INF = -np.inf
@@ -38,7 +38,7 @@ def infinity_and_modest(op, scores, kept, lowest):
 
 
 def two_lowest(op, scores, kept, lowest):
-    both = op.Where(kept, 0, lowest) + np.where(CAUSAL, 0, lowest)
+    both = op.Where(kept, 0, lowest) + np.where(CAUSAL, 0, lowest).astype(lowest.dtype)
     return op.Where(op.Or(kept, CAUSAL), scores, scores * 2) + both
 
 
@@ -137,6 +137,7 @@ def test_a_mask_is_left_alone_where_its_nodes_can_stay():
 def _with_hidden_rows(name):
     feeds = zoo.feeds(name, batch=3, length=5, past=2)
     feeds["attention_mask"][0, :4], feeds["attention_mask"][2] = 0, 0
+    feeds["attention_mask"][1, :2] = 2, -1
     return feeds
 
 
@@ -151,4 +152,22 @@ def test_a_transformer_fits_a_target_without_logic(name):
     g.fit(ge.Target("no_logic", ops=kept, static=True), feeds, verify=False)
     assert_equal_outputs(run(g, feeds), expected)
     assert not has_infinities(g)
-    assert sum(node.output.dtype == bool for node in g.find("Cast")) <= 1
+    assert all(node.outputs[0].dtype != bool for node in g.find())
+
+
+def test_a_mask_from_outside_is_followed_into_a_body():
+    g = graph(
+        """(float[3,4,4] x, bool[3,1,4] kept, bool c) => (float[3,4,4] y) <float zero = {0}> {
+            mask = Where(kept, zero, low)
+            y = If(c) <else_branch = plain () => (float[3,4,4] e) { e = Neg(x) },
+                then_branch = attend () => (float[3,4,4] t) {
+                    s = Add(x, mask) p = Softmax(s) n = IsNaN(p) t = Where(n, zero, p)
+                }>
+        }""",
+        low=np.array(INF, np.float32),
+    )
+    feeds = {"x": floats(3, 4, 4), "kept": KEPT, "c": np.array(True)}
+    expected = run(g, feeds)
+    g.lower("Where").check()
+    assert not has_infinities(g)
+    assert_equal_outputs(run(g, feeds), expected, 1e-6)

@@ -22,6 +22,8 @@ class Lowering:
     error: str
     cost: float
     nests: bool
+    # Those of `always` that the target has to have itself.
+    direct: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -57,17 +59,19 @@ def lowering(
 
     `makes` names the operators that it builds, as often as they typically occur. One that may be
     left out or folded ends in `?`. A route is not tried if the target cannot have the others.
+    One that ends in `!` is not worth lowering in turn, so the target has to have it as it is.
     `holds` is the range on which it is exact up to rounding, if that is not everywhere, and
     completes "It holds where". `error` marks an approximation, and completes "It is off by".
     `cost` is added to the count of its nodes, for one that is slow or large. It is not tried on
     what comes of its own nodes, unless it `nests`: then each round has to make the problem smaller.
     """
     names = makes.split()
-    always = tuple(name for name in names if not name.endswith("?"))
+    always = tuple(name.rstrip("!") for name in names if not name.endswith("?"))
+    direct = tuple(name[:-1] for name in names if name.endswith("!"))
     sometimes = tuple(name[:-1] for name in names if name.endswith("?"))
 
     def register(build: Build) -> Lowering:
-        made = Lowering(operators, build, always, sometimes, holds, error, cost, nests)
+        made = Lowering(operators, build, always, sometimes, holds, error, cost, nests, direct)
         REGISTERED.append(made)
         return made
 

@@ -44,7 +44,7 @@ def cases(operator, dtype, is_special=False):
         divisors = divisors[np.abs(divisors[:, 0]) != 1]
 
     def fixed(value):
-        return Fixed(np.array(value).astype(dtype))
+        return Fixed(np.array(value if is_float else np.nan_to_num(value, neginf=0)).astype(dtype))
 
     if operator in SETTINGS:
         return [([x], settings) for settings in SETTINGS[operator]]

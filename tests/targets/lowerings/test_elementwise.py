@@ -10,17 +10,19 @@ from graphedit.rewrite.rules import DeclinedError
 from graphedit.targets import lowerings
 from tests.support import run
 from tests.targets.lowerings.drawing import EFFORT
-from tests.targets.lowerings.elementwise_cases import cases
+from tests.targets.lowerings.elementwise_cases import FLAGS, cases
 from tests.targets.lowerings.support import assert_equal_outputs, lowered, one_node, reference_run
 
 NEWEST = onnx.defs.onnx_opset_version()
 # Those that need a second node, or values of their own, are in `test_elementwise_routes.py`.
-ELSEWHERE = {"where_by_sign", "reciprocal_by_logarithm", "div_by_reciprocal"}
+ELSEWHERE = {"where_by_sign", "div_by_reciprocal"}
 # At an infinity these differ as C's functions do among themselves, or give the largest float.
 LOOSE_AT_INFINITY = {"bound_as_clip", "clip_as_extremes", "relu_as_clip", "leaky_relu_as_relus"}
 LOOSE_AT_INFINITY |= {"pow_by_roots", "pow_by_exp", "sqrt_as_power"}
 KINDS = [("float32", False), ("float32", True), ("float16", False), ("int32", False)]
 KINDS += [("int8", True)] + [("float64", False), ("uint32", True)] * (EFFORT > 1)
+if NEWEST < 24:  # Older judges are themselves wrong at infinities, and overflow in float16.
+    KINDS = [kind for kind in KINDS if kind not in (("float32", True), ("float16", False))]
 
 
 def _opset(operator):
@@ -45,7 +47,8 @@ def _judged_cases(operator, dtype, is_special):
         opset = 28 if is_floored else _opset(operator)
         if opset > NEWEST or ("." in operator and dtype != "float32"):
             continue
-        judge = reference_run if dtype == "float16" or opset > 28 else run
+        has_no_kernel = opset > 28 or (operator == "Where" and inputs[1] is FLAGS)
+        judge = reference_run if dtype == "float16" or has_no_kernel else run
         try:
             model, feeds = one_node(operator, *inputs, opset=opset, free=[0], **settings)
             onnx.checker.check_model(model, full_check=True)

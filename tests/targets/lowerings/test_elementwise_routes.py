@@ -85,7 +85,6 @@ def test_where_keeps_infinities_at_any_size(shape):
 
 def test_a_quotient_needs_no_div():
     x = X[X != 0]
-    assert_lowers(arithmetic.reciprocal_by_logarithm, *one_node("Reciprocal", x))
     assert_lowers(arithmetic.div_by_reciprocal, *one_node("Div", X[:, None], x))
 
 

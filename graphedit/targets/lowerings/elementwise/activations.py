@@ -75,7 +75,7 @@ def swish_as_product(op: Builder, node: Node, x: Tensor, *gated: Tensor) -> Any:
     return math.prod(gated, start=x * op.Sigmoid(scaled(x, alpha)))
 
 
-@lowering("LeakyRelu", makes="PRelu")
+@lowering("LeakyRelu", makes="PRelu!")
 @on_floats
 def leaky_relu_as_prelu(op: Builder, node: Node, x: Tensor) -> Any:
     """PRelu with one slope."""
@@ -90,7 +90,7 @@ def leaky_relu_as_relus(op: Builder, node: Node, x: Tensor) -> Any:
     return op.Relu(x) + op.Relu(-x) * -alpha if alpha else op.Relu(x)
 
 
-@lowering("LeakyRelu", makes="Max Mul", cost=1)
+@lowering("LeakyRelu", makes="Max! Mul", cost=1)
 @on_floats
 def leaky_relu_as_max(op: Builder, node: Node, x: Tensor) -> Any:
     """`max(x, alpha * x)`, for an `alpha` below 1."""
@@ -98,7 +98,7 @@ def leaky_relu_as_max(op: Builder, node: Node, x: Tensor) -> Any:
     return op.Max(x, x * setting(node, "alpha"))
 
 
-@lowering("PRelu", makes="LeakyRelu", cost=1)
+@lowering("PRelu", makes="LeakyRelu!", cost=1)
 @on_floats
 def prelu_as_leaky_relu(op: Builder, node: Node, x: Tensor, slope: Tensor) -> Any:
     """LeakyRelu, where all slopes are one constant."""
@@ -133,7 +133,7 @@ def elu_by_exp(op: Builder, node: Node, x: Tensor) -> Any:
     return op.Relu(x) + scaled(op.Exp(exponent) + -1, alpha)
 
 
-@lowering("Celu", makes="Elu")
+@lowering("Celu", makes="Elu!")
 @on_floats
 def celu_as_elu(op: Builder, node: Node, x: Tensor) -> Any:
     """Elu, where `alpha` is 1."""
@@ -149,7 +149,7 @@ def selu_as_elu(op: Builder, node: Node, x: Tensor) -> Any:
     return op.Elu(x, alpha=setting(node, "alpha")) * setting(node, "gamma")
 
 
-@lowering("Elu", makes="Selu")
+@lowering("Elu", makes="Selu!")
 @on_floats
 def elu_as_selu(op: Builder, node: Node, x: Tensor) -> Any:
     """Selu with a `gamma` of 1."""

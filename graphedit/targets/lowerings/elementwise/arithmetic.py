@@ -49,7 +49,7 @@ def abs_as_relus(op: Builder, node: Node, x: Tensor) -> Any:
     return op.Relu(x) + op.Relu(-x)
 
 
-@lowering("Abs", makes="LeakyRelu", cost=4)
+@lowering("Abs", makes="LeakyRelu!", cost=4)
 @on_floats
 def abs_as_leaky_relu(op: Builder, node: Node, x: Tensor) -> Any:
     """LeakyRelu with a slope of -1."""
@@ -96,7 +96,7 @@ def add_as_difference(op: Builder, node: Node, a: Tensor, b: Tensor) -> Any:
     return b - -a if a.is_constant else a - -b
 
 
-@lowering("Add", makes="Sum")
+@lowering("Add", makes="Sum!")
 @on_floats
 def add_as_sum(op: Builder, node: Node, a: Tensor, b: Tensor) -> Any:
     """Sum"""
@@ -157,18 +157,18 @@ def reciprocal_as_quotient(op: Builder, node: Node, x: Tensor) -> Any:
     return 1 / x
 
 
-@lowering("Reciprocal", makes="Pow")
+@lowering("Reciprocal", makes="Pow!")
 @on_floats
 def reciprocal_as_power(op: Builder, node: Node, x: Tensor) -> Any:
     """`x ** -1`"""
     return x ** np.array(-1, x.dtype)
 
 
-@lowering("Reciprocal", makes="Sign Exp Neg Log Abs Mul", holds="the operand is not 0")
+@lowering("Reciprocal", makes="Sign Sign Add Exp Neg Log Abs Mul", cost=20)
 @on_floats
 def reciprocal_by_logarithm(op: Builder, node: Node, x: Tensor) -> Any:
-    """`sign(x) * exp(-log(abs(x)))`"""
-    return op.Sign(x) * op.Exp(-op.Log(op.Abs(x)))
+    """`sign(x) * exp(-log(abs(x)))`, where 0 counts as positive."""
+    return op.Sign(op.Sign(x) + 0.5) * op.Exp(-op.Log(op.Abs(x)))
 
 
 @lowering("BitwiseNot", makes="Sub Cast?")

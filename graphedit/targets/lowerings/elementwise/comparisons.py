@@ -14,7 +14,7 @@ from graphedit.passes.cleanup import known
 from graphedit.passes.fusions import tracing
 from graphedit.rewrite.rules import require
 from graphedit.storage import arrays
-from graphedit.targets.lowerings.elementwise.flags import as_flags
+from graphedit.targets.lowerings.elementwise.flags import as_flags, is_nonzero
 from graphedit.targets.lowerings.elementwise.intervals import interval_of, largest
 from graphedit.targets.lowerings.elementwise.numbers import cast, on_floats, on_numbers
 from graphedit.targets.lowerings.operands import dtype_of
@@ -89,10 +89,12 @@ def swapped_comparison(op: Builder, node: Node) -> Any:
 
 _OPPOSITES = {"Less": "Greater", "LessOrEqual": "GreaterOrEqual"}
 _OPPOSITES |= {second: first for first, second in _OPPOSITES.items()}
-SWAPS = [lowering(name, makes=other)(swapped_comparison) for name, other in _OPPOSITES.items()]
+SWAPS = [
+    lowering(name, makes=f"{other}!")(swapped_comparison) for name, other in _OPPOSITES.items()
+]
 
 
-@lowering("GreaterOrEqual", "LessOrEqual", makes="Greater Equal Or")
+@lowering("GreaterOrEqual", "LessOrEqual", makes="Greater Equal! Or")
 def strict_or_equal(op: Builder, node: Node) -> Any:
     """`a > b or a == b`"""
     a, b = _descending(node, *node.inputs)
@@ -108,6 +110,13 @@ def not_strictly_opposite(op: Builder, node: Node) -> Any:
     return op.Not(op.Greater(b, a))
 
 
+@lowering("GreaterOrEqual", "LessOrEqual", makes="Greater Not Or? IsNaN? IsNaN?", cost=45)
+def not_opposite_or_nan(op: Builder, node: Node) -> Any:
+    """`not (b > a or isnan(a) or isnan(b))`"""
+    a, b = _descending(node, *node.inputs)
+    return op.Not(_or_nan(op, op.Greater(b, a), *dict.fromkeys((a, b))))
+
+
 @lowering("GreaterOrEqual", "LessOrEqual", makes="Greater Not", cost=2)
 def integers_not_strictly_opposite(op: Builder, node: Node) -> Any:
     """`not b > a`, for integers."""
@@ -116,7 +125,7 @@ def integers_not_strictly_opposite(op: Builder, node: Node) -> Any:
     return op.Not(op.Greater(b, a))
 
 
-@lowering("Greater", "Less", makes="GreaterOrEqual GreaterOrEqual And Not")
+@lowering("Greater", "Less", makes="GreaterOrEqual! GreaterOrEqual And Not")
 def strict_by_loose(op: Builder, node: Node) -> Any:
     """`a >= b and not b >= a`"""
     a, b = _descending(node, *node.inputs)
@@ -160,7 +169,7 @@ def equal_flags(op: Builder, node: Node) -> Any:
     return op.Not(op.Xor(*node.inputs))
 
 
-@lowering("Equal", makes="GreaterOrEqual GreaterOrEqual And")
+@lowering("Equal", makes="GreaterOrEqual! GreaterOrEqual And")
 def equal_by_loose(op: Builder, node: Node) -> Any:
     """`a >= b and b >= a`"""
     a, b = node.inputs
@@ -197,18 +206,17 @@ def equal_by_difference(op: Builder, node: Node, a: Tensor, b: Tensor) -> Any:
 def equal_integers(op: Builder, node: Node, a: Tensor, b: Tensor) -> Any:
     """`1 - clip((a - b) ** 2, 0, 1)`, for integers."""
     require(dtype_of(a).kind == "i", "")
-    difference = cast(op, a - b, np.float32)
-    return as_flags(op, node, 1 - op.Clip(difference * difference, min=0, max=1))
+    return as_flags(op, node, 1 - is_nonzero(op, a - b))
 
 
-@lowering("IsNaN", makes="Equal Not")
+@lowering("IsNaN", makes="Equal! Not")
 @on_floats
 def nan_as_unequal(op: Builder, node: Node, x: Tensor) -> Any:
     """`not x == x`"""
     return op.Not(op.Equal(x, x))
 
 
-@lowering("IsNaN", makes="Less Greater Or Not")
+@lowering("IsNaN", makes="Less! Greater Or Not")
 @on_floats
 def nan_as_unordered(op: Builder, node: Node, x: Tensor) -> Any:
     """`not (x < inf or x > -inf)`"""

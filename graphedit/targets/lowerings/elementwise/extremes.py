@@ -57,7 +57,7 @@ def zero_bound_as_relu(op: Builder, node: Node, *operands: Tensor) -> Any:
     return op.Relu(x) if node.op_type == "Max" else -op.Relu(-x)
 
 
-@lowering("Max", "Min", makes="Clip Cast?", cost=2)
+@lowering("Max", "Min", makes="Clip! Cast?", cost=2)
 @on_numbers
 def bound_as_clip(op: Builder, node: Node, *operands: Tensor) -> Any:
     """Clip, where one operand is a single constant. An infinity may become the largest float."""
@@ -76,14 +76,14 @@ def _mirrored(op: Builder, op_type: str, operands: tuple[Tensor, ...]) -> Any:
     return mirror(op(op_type, *map(mirror, operands)))
 
 
-@lowering("Max", makes="Min Neg? Neg? Sub? Cast?", cost=2)
+@lowering("Max", makes="Min! Neg? Neg? Sub? Cast?", cost=2)
 @on_numbers
 def max_as_min(op: Builder, node: Node, *operands: Tensor) -> Any:
     """`-min(-a, -b)`"""
     return _mirrored(op, "Min", operands)
 
 
-@lowering("Min", makes="Max Neg? Neg? Sub? Cast?", cost=2)
+@lowering("Min", makes="Max! Neg? Neg? Sub? Cast?", cost=2)
 @on_numbers
 def min_as_max(op: Builder, node: Node, *operands: Tensor) -> Any:
     """`-max(-a, -b)`"""
@@ -158,7 +158,7 @@ def relu_as_max(op: Builder, node: Node, x: Tensor) -> Any:
     return op.Max(x, 0)
 
 
-@lowering("Relu", makes="Clip", cost=1)
+@lowering("Relu", makes="Clip!", cost=1)
 @on_floats
 def relu_as_clip(op: Builder, node: Node, x: Tensor) -> Any:
     """`clip(x, 0)`. An infinity may become the largest float."""
@@ -173,7 +173,7 @@ def relu_as_choice(op: Builder, node: Node, x: Tensor) -> Any:
     return op.Where(op.Less(x, 0), 0, x)
 
 
-@lowering("Relu", makes="LeakyRelu", holds="the operand is finite")
+@lowering("Relu", makes="LeakyRelu!", holds="the operand is finite")
 @on_floats
 def relu_as_leaky_relu(op: Builder, node: Node, x: Tensor) -> Any:
     """LeakyRelu with a slope of 0."""

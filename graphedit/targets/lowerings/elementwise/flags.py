@@ -10,10 +10,9 @@ from graphedit.core.ir import constants, scopes
 from graphedit.ops import Trait
 from graphedit.passes.cleanup import known
 from graphedit.passes.cleanup.no_ops import broadcasts_to, bypass
-from graphedit.passes.common import replacing
+from graphedit.passes.common import only_reader, replacing
 from graphedit.passes.fusions import tracing
 from graphedit.passes.steps import at
-from graphedit.rewrite.rules import DeclinedError
 from graphedit.storage import arrays
 from graphedit.targets.lowerings.elementwise.intervals import interval_of
 from graphedit.targets.lowerings.elementwise.numbers import cast
@@ -24,34 +23,52 @@ if TYPE_CHECKING:
 _MOST_MOVES = 8
 
 
-def _number_behind(op: Builder, flags: Tensor, moves: int = _MOST_MOVES) -> Tensor | None:
-    """The tensor of zeros and ones that was cast to these, moved as they have been since."""
-    node = flags.producer
-    if node is None or not tracing.is_op(node, node.op_type) or not node.inputs:
-        return None
-    source, *others = node.inputs
-    if node.op_type == "Cast":
-        if source.dtype == np.bool_:
-            return _number_behind(op, source, moves)
-        return source if interval_of(source).is_flag else None
-    is_move = len(node.outputs) == 1 and constants.entry_of(node).has(Trait.MOVES_DATA)
-    number = _number_behind(op, source, moves - 1) if is_move and moves else None
-    return number and op(node.op_type, number, *others, attrs=node.attrs)
+def _way_from_numbers(flags: Tensor) -> list[Node]:
+    """The Cast that made them of numbers, and the nodes that have moved them since, if any did."""
+    way: list[Node] = []
+    while len(way) < _MOST_MOVES and (node := flags.producer) and tracing.is_op(node, node.op_type):
+        is_move = len(node.outputs) == 1 and constants.entry_of(node).has(Trait.MOVES_DATA)
+        if not is_move and node.op_type != "Cast":
+            break
+        way, flags = [node, *way], node.inputs[0]
+        if flags.dtype != np.bool_:
+            return way if node.op_type == "Cast" else []
+    return []
+
+
+def _moved(op: Builder, numbers: Tensor, way: list[Node]) -> Tensor:
+    for node in way:
+        if node.op_type != "Cast":
+            numbers = op(node.op_type, numbers, *node.inputs[1:], attrs=node.attrs)
+    return numbers
 
 
 def as_numbers(op: Builder, flags: Tensor, dtype: Any = np.float32) -> Any:
-    return cast(op, _number_behind(op, flags) or flags, dtype)
+    way = _way_from_numbers(flags)
+    if way and interval_of(source := way[0].inputs[0]).is_flag:
+        return cast(op, _moved(op, source, way), dtype)
+    return op.Cast(flags, to=dtype)
+
+
+def is_nonzero(op: Builder, integers: Tensor) -> Any:
+    """0 or 1, in float32."""
+    numbers = cast(op, integers, np.float32)
+    return op.Clip(numbers * numbers, min=0, max=1)
 
 
 @at("Cast")
 def cast_of_numbers_as_flags(node: Node) -> None:
-    """Zeros and ones need not become booleans on their way."""
-    (flags,) = node.inputs
-    if flags.dtype == np.bool_ and _gives_numbers(node):
+    """Whole numbers need not become booleans on their way to being zeros and ones."""
+    (flags,), op = node.inputs, node.graph.op
+    if not _gives_numbers(node) or not (way := _way_from_numbers(flags)) or flags.dtype != np.bool_:
+        return
+    source = way[0].inputs[0]
+    values = interval_of(source)
+    is_private = all(only_reader(each.output) for each in way)
+    if values.is_flag or (is_private and source.dtype is not None and source.dtype.kind in "iu"):
         with replacing(node) as replacement:
-            if (numbers := _number_behind(node.graph.op, flags)) is None:
-                raise DeclinedError("they were no zeros and ones")
-            replacement.finish([cast(node.graph.op, numbers, node.output.dtype)])
+            numbers = _moved(op, source if values.is_flag else is_nonzero(op, source), way)
+            replacement.finish([cast(op, numbers, node.output.dtype)])
 
 
 def _gives_numbers(node: Node) -> bool:

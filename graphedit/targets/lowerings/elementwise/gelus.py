@@ -49,21 +49,20 @@ def gelu_by_erf(op: Builder, node: Node) -> Any:
     return gelu_formula(op, _biased(node), "none")
 
 
-# It is the tanh form's only way. The cost keeps a plan for Erf from counting on it.
-@lowering("Gelu", _FAST, makes="Tanh Add Add Mul Mul Mul Mul Mul Mul", cost=1100)
+@lowering("Gelu", _FAST, makes="Tanh Add Add Mul Mul Mul Mul Mul Mul")
 def gelu_by_tanh(op: Builder, node: Node) -> Any:
     """`x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))) / 2`, for the tanh form."""
     require(_form(node) == "tanh", "")
     return gelu_formula(op, _biased(node), "tanh")
 
 
-@lowering(*_EXACT, _FAST, makes="Gelu Add?")
+@lowering(*_EXACT, _FAST, makes="Gelu! Add?")
 def contrib_gelu_as_gelu(op: Builder, node: Node) -> Any:
     """ONNX's own Gelu, after any bias."""
     return op.Gelu(_biased(node), approximate=_form(node))
 
 
-@lowering("Gelu", makes="Gelu", error="at most 4.8e-4", cost=200)
+@lowering("Gelu", makes="Gelu!", error="at most 4.8e-4", cost=30)
 def gelu_in_other_form(op: Builder, node: Node) -> Any:
     """The tanh form for the exact one, or the reverse."""
     require_no_double(node.inputs[0], "Erf")
@@ -81,7 +80,7 @@ def geglu_as_product(op: Builder, node: Node, gate: Tensor, x: Tensor) -> Any:
     )
 
 
-@lowering("Erf", makes="Gelu Clip Abs Clip Mul Sub Mul Mul Div")
+@lowering("Erf", makes="Gelu! Clip Abs Clip Mul Sub Mul Mul Div")
 @on_floats
 def erf_by_gelu(op: Builder, node: Node, x: Tensor) -> Any:
     """`2 * gelu(s) / s - 1`, where `s` is `sqrt(2) * x`, kept away from 0 and from infinity."""

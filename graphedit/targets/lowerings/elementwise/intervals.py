@@ -16,6 +16,7 @@ import numpy as np
 
 from graphedit.core.ir import constants
 from graphedit.ops import Trait
+from graphedit.passes.common import SMALL_BYTES, byte_count
 from graphedit.passes.fusions import tracing
 from graphedit.storage import arrays
 
@@ -182,6 +183,12 @@ _MIXING = {"Where": (1, 2), "ScatterND": (0, 2), "ScatterElements": (0, 2)}
 _WITHIN_INPUT = ("ReduceMax", "ReduceMin", "MaxPool", "GlobalMaxPool", *tracing.CASTS)
 
 
+def _is_embedding(table: Tensor) -> bool:
+    """Such a weight is not worth reading. A causal mask may be as large, but is square."""
+    is_large = table.is_constant and byte_count(table) > SMALL_BYTES
+    return is_large and len(set((table.proved_shape or ())[-2:])) == 2
+
+
 class _Search:
     def __init__(self) -> None:
         self._known: dict[Tensor, Interval] = {}
@@ -235,6 +242,8 @@ class _Search:
 
     def _from_first(self, node: Node, first: Tensor) -> Interval:
         op_type, entry = node.op_type, constants.entry_of(node)
+        if op_type == "Gather" and _is_embedding(first):
+            return Interval()
         if entry.has(Trait.MOVES_DATA) or op_type in _WITHIN_INPUT:
             return self.of(first)
         if op_type in ("Pad", "Trilu"):

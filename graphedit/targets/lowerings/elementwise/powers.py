@@ -63,7 +63,7 @@ def pow_of_zero(op: Builder, node: Node) -> Any:
     return op.Expand(np.ones((), dtype_of(node.inputs[0])), op.Shape(node.inputs[0]))
 
 
-@lowering("Pow", makes="Pow Cast?", cost=1)
+@lowering("Pow", makes="Pow! Cast?", cost=1)
 @on_floats
 def pow_in_one_type(op: Builder, node: Node, x: Tensor, exponent: Tensor) -> Any:
     """The same, with the exponent in the type of the base."""
@@ -95,7 +95,7 @@ def pow_of_any_base(op: Builder, node: Node, x: Tensor, exponent: Tensor) -> Any
     return op.Exp(y * op.Log(base)) * sign
 
 
-@lowering("Sqrt", makes="Pow")
+@lowering("Sqrt", makes="Pow!")
 @on_floats
 def sqrt_as_power(op: Builder, node: Node, x: Tensor) -> Any:
     """`x ** 0.5`"""
@@ -109,7 +109,7 @@ def sqrt_by_exp(op: Builder, node: Node, x: Tensor) -> Any:
     return op.Exp(op.Log(x) * 0.5)
 
 
-@lowering("Exp", makes="Pow Mul")
+@lowering("Exp", makes="Pow! Mul")
 @on_floats
 def exp_as_power(op: Builder, node: Node, x: Tensor) -> Any:
     """`2 ** (x / log(2))`"""

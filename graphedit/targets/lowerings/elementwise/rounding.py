@@ -32,14 +32,14 @@ def ceil_as_floor(op: Builder, node: Node, x: Tensor) -> Any:
     return -op.Floor(-x)
 
 
-@lowering("Floor", makes="Ceil Neg Neg")
+@lowering("Floor", makes="Ceil! Neg Neg")
 @on_floats
 def floor_as_ceil(op: Builder, node: Node, x: Tensor) -> Any:
     """`-ceil(-x)`"""
     return -op.Ceil(-x)
 
 
-@lowering("Floor", makes="Round Greater Cast Sub")
+@lowering("Floor", makes="Round! Greater Cast Sub")
 @on_floats
 def floor_by_round(op: Builder, node: Node, x: Tensor) -> Any:
     """`round(x) - (round(x) > x)`"""
@@ -71,7 +71,7 @@ def round_by_floor(op: Builder, node: Node, x: Tensor) -> Any:
 @lowering(
     "Mod",
     makes="Div Floor Floor Relu Relu Neg Sub Sub Mul Clip?",
-    holds="the exact quotient is whole, or rounding does not make it so",
+    holds="`a / b` is below 8 million, or 1,000 in float16, and is not whole by rounding alone",
 )
 @on_floats
 def fmod_by_floor(op: Builder, node: Node, a: Tensor, b: Tensor) -> Any:
