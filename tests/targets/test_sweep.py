@@ -58,7 +58,9 @@ def is_close(actual, expected):
         return np.array_equal(actual, expected)
     # Some kernels give the lowest number where others give an infinity.
     tolerance = 1e-2 if expected.dtype == np.float16 else 1e-4
-    return np.allclose(np.nan_to_num(actual), np.nan_to_num(expected), tolerance, tolerance)
+    # A sum that cancels keeps the rounding of its terms: onnxruntime's DFT is 3e-4 off beside 945.
+    noise = 1e-6 * float(abs(expected[abs(expected) < 1e4]).max(initial=0))
+    return np.allclose(np.nan_to_num(actual), np.nan_to_num(expected), tolerance, tolerance + noise)
 
 
 def sweep(proto, feeds, opsets, counts):
