@@ -42,12 +42,15 @@ def _cropped(op: Builder, node: Node) -> tuple[Tensor, Pads]:
     require(len(given) == 2 * len(axes), "it does not have two pads for each axis")
     pads: Pads = {}
     for axis, before, after in zip(axes, given, given[len(axes) :], strict=False):
-        start = sizes.larger(op, 0 - before, 0)
+        start, size = sizes.larger(op, 0 - before, 0), shape_of(x)[axis]
         if sizes.is_fixed(after):
             x = cut(op, x, axis, start, after if after < 0 else END)
         else:
             x = cut(op, x, axis, start, sizes.length(op, x, axis) + sizes.smaller(op, after, 0))
         added = sizes.larger(op, before, 0), sizes.larger(op, after, 0)
+        if sizes.is_fixed(size, before, after):  # A crop past the far end eats into its padding.
+            total = max(size + before + after, 0)
+            added = min(added[0], total), min(added[1], total)
         if not sizes.is_fixed(*added) or any(added):
             pads[axis] = added
     return x, pads
