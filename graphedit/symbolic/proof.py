@@ -8,6 +8,8 @@ from graphedit.symbolic.expression import Expr, Product, Size, from_terms, highe
 
 # Each level tries the cases of one atom, so the work grows fast.
 _DEEPEST = 4
+# With this many terms to choose from, a level counts twice. Products of pooled sizes have dozens.
+_MANY_TERMS = 6
 
 
 def at_most(small: Size, large: Size) -> bool:
@@ -21,7 +23,7 @@ def at_most(small: Size, large: Size) -> bool:
 def _is_never_negative(size: Size, depth: int) -> bool:
     if lowest(size) >= 0:
         return True
-    if not isinstance(size, Expr) or size.high < 0 or not depth:
+    if not isinstance(size, Expr) or size.high < 0 or depth <= 0:
         return False
     # Terms whose sign follows from their last atom, which is a function if any of them is.
     terms = [
@@ -29,6 +31,7 @@ def _is_never_negative(size: Size, depth: int) -> bool:
         for product, coefficient in size.terms
         if product and product[-1].args and all(atom.low >= 0 for atom in product[:-1])
     ]
+    depth -= len(terms) // _MANY_TERMS
     for product, coefficient in terms:
         atom = product[-1]
         if atom.kind == "broadcast" or (atom.kind == "min" and coefficient > 0):

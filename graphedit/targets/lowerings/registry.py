@@ -85,17 +85,6 @@ def to_itself(*operators: str, makes: str, **traits: Any) -> Callable[[Build], d
     }
 
 
-def restating(*operators: str, makes: str, cost: float = 0) -> Callable[[Build], Build]:
-    """As `lowering`, for one that builds the node's own operator again, besides what it `makes`."""
-
-    def register(build: Build) -> Build:
-        for operator in operators:
-            lowering(operator, makes=f"{operator} {makes}", cost=cost)(build)
-        return build
-
-    return register
-
-
 def operator_name(node: Node) -> str:
     """As a target writes it: `Relu`, or `com.microsoft.Gelu`."""
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type

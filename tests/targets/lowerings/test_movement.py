@@ -401,3 +401,14 @@ def test_the_settings_of_the_newest_opsets(opset, operator, inputs, settings):
     assert results
     for g in results:
         assert_equal_outputs(reference_run(g, feeds), reference_run(model, feeds))
+
+
+@pytest.mark.needs(onnxruntime="1.32")
+@pytest.mark.parametrize("pads", [[-3, 4], [4, -3]])
+@pytest.mark.parametrize("is_fed", [False, True])
+def test_a_crop_past_the_end_of_a_free_axis_eats_into_the_padding(pads, is_fed):
+    model, feeds = one_node("Pad", floats(5), np.array(pads) if is_fed else pads, 7.0, free=[0])
+    g = ge.load(model).lower("Pad")
+    for size in (1, 2, 3, 5):
+        fed = feeds | {"x0": floats(size)}
+        assert_equal_outputs(run(g, fed), run(model, fed))

@@ -35,22 +35,38 @@ Pads = dict[int, tuple[Length, Length]]
 _SMALL_BORDER = 2**16
 
 
-def _cropped(op: Builder, node: Node) -> tuple[Tensor, Pads]:
+def _given(op: Builder, node: Node) -> Pads:
     x = node.inputs[0]
     given = sizes.entries(op, node.inputs[1]) if len(node.inputs) > 1 else setting(node, "pads")
     axes = [axis_of(x, axis) for axis in setting(node, "axes", range(rank_of(x)))]
     require(len(given) == 2 * len(axes), "it does not have two pads for each axis")
+    return dict(zip(axes, zip(given, given[len(axes) :], strict=False), strict=True))
+
+
+def _shifts_a_free_axis(node: Node, pads: Pads) -> bool:
+    shape = shape_of(node.inputs[0])
+    return _is_filled(node) and any(
+        sizes.is_fixed(*sides) and math.prod(sides) < 0 and not sizes.is_fixed(shape[axis])
+        for axis, sides in pads.items()
+    )
+
+
+def _cropped(op: Builder, node: Node) -> tuple[Tensor, Pads]:
+    x, given = node.inputs[0], _given(op, node)
+    require(not _shifts_a_free_axis(node, given), "")
     pads: Pads = {}
-    for axis, before, after in zip(axes, given, given[len(axes) :], strict=False):
-        start, size = sizes.larger(op, 0 - before, 0), shape_of(x)[axis]
+    for axis, (before, after) in given.items():
+        start, whole = sizes.larger(op, 0 - before, 0), x
         if sizes.is_fixed(after):
             x = cut(op, x, axis, start, after if after < 0 else END)
         else:
-            x = cut(op, x, axis, start, sizes.length(op, x, axis) + sizes.smaller(op, after, 0))
+            end = sizes.length(op, x, axis) + sizes.smaller(op, after, 0)
+            x = cut(op, x, axis, start, sizes.larger(op, end, 0))
         added = sizes.larger(op, before, 0), sizes.larger(op, after, 0)
-        if sizes.is_fixed(size, before, after):  # A crop past the far end eats into its padding.
-            total = max(size + before + after, 0)
-            added = min(added[0], total), min(added[1], total)
+        if sizes.is_fixed(shape_of(whole)[axis]) or not sizes.is_fixed(before, after):
+            # A crop past the far end eats into its padding.
+            total = sizes.larger(op, sizes.length(op, whole, axis) + before + after, 0)
+            added = sizes.smaller(op, added[0], total), sizes.smaller(op, added[1], total)
         if not sizes.is_fixed(*added) or any(added):
             pads[axis] = added
     return x, pads
@@ -93,6 +109,19 @@ def pad_after_cropping(op: Builder, node: Node) -> Any:
         return x
     listed = _listed(pads, rank_of(x))
     return op.Pad(x, None, optional_input(node, 2), **{**node.attrs, "pads": listed})
+
+
+@lowering("Pad", makes="Pad Slice")
+def pad_before_cropping(op: Builder, node: Node) -> Any:
+    """A Pad and then a Slice, where a free axis may be shorter than what is cropped off it."""
+    given = _given(op, node)
+    require(all(sizes.is_fixed(*each) for each in given.values()), "")
+    require(_shifts_a_free_axis(node, given), "")
+    listed = [max(count, 0) for count in _listed(given, rank_of(node.inputs[0]))]
+    x = op.Pad(node.inputs[0], None, optional_input(node, 2), **{**node.attrs, "pads": listed})
+    for axis, (before, after) in given.items():
+        x = cut(op, x, axis, max(-before, 0), after if after < 0 else END)
+    return x
 
 
 @lowering("Pad", makes="Pad Add Slice? Cast?", cost=2)

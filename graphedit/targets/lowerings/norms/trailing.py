@@ -31,7 +31,7 @@ from graphedit.targets.lowerings.operands import (
     shape_of,
     size_of,
 )
-from graphedit.targets.lowerings.registry import lowering, restating
+from graphedit.targets.lowerings.registry import lowering, to_itself
 
 if TYPE_CHECKING:
     from graphedit import Builder, Node, Tensor
@@ -99,7 +99,7 @@ def _count(node: Node) -> int:
     return math.prod(size_of(x, axis) for axis in range(_first_axis(node), rank_of(x)))
 
 
-@restating(_LAYER, _RMS, makes=f"Reshape Add? {MEASURING}")
+@to_itself(_LAYER, _RMS, makes=f"Reshape Add? {MEASURING}")
 def trailing_norm_over_one_axis(op: Builder, node: Node) -> Any:
     """The same, with the normalized axes joined into the last one."""
     x, axis = node.inputs[0], _first_axis(node)

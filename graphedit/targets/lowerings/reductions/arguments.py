@@ -13,7 +13,7 @@ from graphedit.targets.lowerings.movement.cutting import flipped
 from graphedit.targets.lowerings.movement.sizes import COUNTING, MEASURING
 from graphedit.targets.lowerings.operands import axis_of, rank_of, setting
 from graphedit.targets.lowerings.reductions.composed import mirrored
-from graphedit.targets.lowerings.registry import lowering, restating
+from graphedit.targets.lowerings.registry import lowering, to_itself
 
 if TYPE_CHECKING:
     from graphedit import Builder, Node
@@ -50,7 +50,7 @@ def arg_max_as_arg_min(op: Builder, node: Node) -> Any:
     return op.ArgMin(mirrored(op, computable(op, node.inputs[0])), **node.attrs)
 
 
-@restating(*_BOTH, makes=f"Slice Sub Reshape? {MEASURING}")
+@to_itself(*_BOTH, makes=f"Slice Sub Reshape? {MEASURING}")
 def last_argument_as_first(op: Builder, node: Node) -> Any:
     """For `select_last_index`, the first in the reversed axis."""
     require(setting(node, "select_last_index"), "")
@@ -60,7 +60,7 @@ def last_argument_as_first(op: Builder, node: Node) -> Any:
     return op.Sub(as_number(op, sizes.length(op, x, axis) - 1, np.int64), first)
 
 
-@restating(*_BOTH, makes="Squeeze")
+@to_itself(*_BOTH, makes="Squeeze")
 def argument_keeping_its_axis(op: Builder, node: Node) -> Any:
     """The same with `keepdims`, and a Squeeze."""
     require(not setting(node, "keepdims"), "")

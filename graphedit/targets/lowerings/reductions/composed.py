@@ -34,7 +34,7 @@ from graphedit.targets.lowerings.reductions.reducing import (
     neutral,
     on_one_axis,
 )
-from graphedit.targets.lowerings.registry import LAST_RESORT, lowering, restating
+from graphedit.targets.lowerings.registry import LAST_RESORT, lowering, to_itself
 
 if TYPE_CHECKING:
     from graphedit import Builder, Node, Tensor
@@ -169,7 +169,7 @@ def max_as_min(op: Builder, node: Node) -> Any:
     return _by_the_opposite(op, node, "ReduceMin")
 
 
-@restating("ReduceMax", "ReduceMin", makes="Cast Greater?")
+@to_itself("ReduceMax", "ReduceMin", makes="Cast Greater?")
 def extreme_in_floats(op: Builder, node: Node) -> Any:
     """Booleans and 8-bit integers reduced as float32."""
     x = node.inputs[0]
@@ -189,14 +189,14 @@ def product_by_logarithms(op: Builder, node: Node) -> Any:
     return cast(op, size * (1 - (half - op.Floor(half)) * 4), dtype)
 
 
-@restating(*ALL, makes="Squeeze")
+@to_itself(*ALL, makes="Squeeze")
 def reduction_keeping_axes(op: Builder, node: Node) -> Any:
     """The same with `keepdims`, and a Squeeze."""
     require(not setting(node, "keepdims") and axes_of(node), "")
     return finished(op, node, op(node.op_type, node.inputs[0], axes=axes_of(node), keepdims=1))
 
 
-@restating(*ALL, makes=f"Transpose? {RESHAPING}")
+@to_itself(*ALL, makes=f"Transpose? {RESHAPING}")
 def reduction_over_rows(op: Builder, node: Node) -> Any:
     """The same at rank 4, with its axes joined into the one before the last."""
 

@@ -22,7 +22,7 @@ from graphedit.targets.lowerings.operands import (
     size_of,
 )
 from graphedit.targets.lowerings.reductions.reducing import neutral
-from graphedit.targets.lowerings.registry import lowering, restating
+from graphedit.targets.lowerings.registry import lowering, to_itself
 
 if TYPE_CHECKING:
     from graphedit import Builder, Node, Tensor
@@ -43,7 +43,7 @@ def _delayed(op: Builder, node: Node, x: Tensor, is_backward: bool) -> Any:
     return cut(op, longer, axis, 1) if is_backward else cut(op, longer, axis, 0, -1)
 
 
-@restating(*_BOTH, makes="Slice Pad?")
+@to_itself(*_BOTH, makes="Slice Pad?")
 def running_forward(op: Builder, node: Node) -> Any:
     """The same without `reverse` and `exclusive`, on an input that is reversed or moved on."""
     x, axis, is_backward = node.inputs[0], _axis(node), setting(node, "reverse")

@@ -10,7 +10,7 @@ from graphedit.targets.lowerings.movement.casting import cast, widened
 from graphedit.targets.lowerings.movement.sizes import COUNTING, MEASURING, RESHAPING
 from graphedit.targets.lowerings.operands import axis_of, dtype_of, rank_of, setting
 from graphedit.targets.lowerings.reductions.reducing import count_of
-from graphedit.targets.lowerings.registry import lowering, restating
+from graphedit.targets.lowerings.registry import lowering, to_itself
 
 if TYPE_CHECKING:
     from graphedit import Builder, Node, Tensor
@@ -84,7 +84,7 @@ def hardmax_as_comparison(op: Builder, node: Node) -> Any:
     return sizes.reshaped(op, result, sizes.lengths(op, x)) if more else result
 
 
-@restating(*_ALL, makes="Transpose Transpose")
+@to_itself(*_ALL, makes="Transpose Transpose")
 def softmax_on_the_last_axis(op: Builder, node: Node) -> Any:
     """The same, with its axis moved to the end and back."""
     x, (axis, *more) = node.inputs[0], _axes(node)
@@ -93,7 +93,7 @@ def softmax_on_the_last_axis(op: Builder, node: Node) -> Any:
     return sizes.moved(op, op(node.op_type, sizes.moved(op, x, axis, last), axis=last), last, axis)
 
 
-@restating(*_ALL, makes=f"Reshape {MEASURING}")
+@to_itself(*_ALL, makes=f"Reshape {MEASURING}")
 def softmax_at_rank_4(op: Builder, node: Node) -> Any:
     """The same with a batch of 1, and the axes before and after its own each joined into one."""
     x, axes = node.inputs[0], _axes(node)
