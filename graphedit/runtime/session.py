@@ -163,7 +163,12 @@ def session(
 
 @contextmanager
 def session_of(
-    skeleton: Skeleton, *, profile: bool = False, threads: int = 0, may_fall_back: bool = False
+    skeleton: Skeleton,
+    *,
+    profile: bool = False,
+    threads: int = 0,
+    may_fall_back: bool = False,
+    pools_memory: bool = True,
 ) -> Iterator[Session]:
     """With `may_fall_back`, `onnx.reference` runs a valid model that onnxruntime cannot load."""
     onnxruntime = import_onnxruntime()
@@ -171,6 +176,7 @@ def session_of(
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.enable_profiling, options.intra_op_num_threads = profile, threads
+    options.enable_cpu_mem_arena = pools_memory
     # Two sessions take turns, and a pool that spins would slow the other one.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     with (
