@@ -5,6 +5,7 @@ from argparse import ArgumentParser
 
 from zoo import cache, catalog, tables
 from zoo.arguments import parsed
+from zoo.fitting.table import fitting
 from zoo.optimizing.table import PEER_CHOICES, optimizing
 
 SHOWN_FAULTS = 20
@@ -13,6 +14,7 @@ TABLES = {
     "fixing": tables.fixing,
     "fusions": tables.fusions,
     "optimizing": optimizing,
+    "fitting": fitting,
 }
 
 

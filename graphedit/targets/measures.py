@@ -127,6 +127,27 @@ def _spans_data(node: Node) -> bool:
     return all(whole is not None and whole == part for whole, part in pairs)
 
 
+def _in_gelu(node: Node) -> bool:
+    """Whether an Erf stands as in `x * (erf(x / sqrt(2)) + 1)`, which compilers take whole."""
+    scaling = node.inputs[0].producer
+    factor = {"Div": math.sqrt(2), "Mul": math.sqrt(0.5)}.get(scaling.op_type if scaling else "")
+    x = _beside(scaling, factor) if scaling and factor else None
+    users = list(node.output.consumers)
+    if x is None or [user.op_type for user in users] != ["Add"] or _beside(users[0], 1) is None:
+        return False
+    return all(any(user.op_type == "Mul" for user in t.consumers) for t in (x, users[0].output))
+
+
+def _beside(node: Node, number: float) -> Tensor | None:
+    """The other input, if one of the two is this number."""
+    for given, other in node.inputs[::-1], node.inputs:
+        is_number = given.is_constant and given.proved_shape in ((), (1,))
+        if is_number and math.isclose(given.value.item(), number, rel_tol=1e-3):
+            found: Tensor = other
+            return found
+    return None
+
+
 def _whole_scales(node: Node) -> bool:
     """Whether no size of the result had to be rounded."""
     scales = node.argument("scales")
@@ -162,6 +183,7 @@ _OF_SOME = {
     "Conv": _GROUPING,
     "ConvTranspose": _GROUPING,
     "Einsum": {"pattern": Measure(lambda node: pattern(node.attrs["equation"]), True)},
+    "Erf": {"in_gelu": Measure(_in_gelu)},
     "GatherElements": {"spans_data": Measure(_spans_data)},
     "Resize": {"whole_scales": Measure(_whole_scales)},
     "Slice": {"starts_inside": Measure(_starts_inside)},

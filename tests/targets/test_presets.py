@@ -3,6 +3,8 @@
 import pytest
 
 import graphedit as ge
+from tests import zoo
+from tests.support import assert_same, graph
 
 TRIED = ["opencv", "qnn", "tract"]
 NAMES = sorted([*TRIED, *"coreml nnapi webnn tensorrt rknn tidl esp_dl conv_npu".split()])
@@ -14,7 +16,7 @@ SOURCES = {
     "nnapi": (50, {"opset": None, "static": True, "max_rank": None}),
     "rknn": (88, {"opset": 19, "static": True}),
     "tensorrt": (146, {"opset": 20, "static": False}),
-    "tidl": (73, {"opset": 21, "ir_version": 10}),
+    "tidl": (74, {"opset": 21, "ir_version": 10}),
     "webnn": (97, {"opset": None}),
 }  # fmt: skip
 
@@ -41,3 +43,14 @@ def test_one_that_was_never_tried_follows_its_source(name):
     preset, (count, fields) = getattr(ge.targets, name), SOURCES[name]
     assert sum("." not in operator for operator in preset.ops) == count
     assert {field: getattr(preset, field) for field in fields} == fields
+
+
+@pytest.mark.parametrize("name", ["dinov2", "whisper"])
+def test_tidl_takes_erf_in_a_gelu_and_nowhere_else(name):
+    feeds = zoo.feeds(name, batch=1)
+    g = ge.load(zoo.path(name)).fit("tidl", feeds, verify=False)
+    assert g.find("Erf")
+    assert_same(g, zoo.path(name), feeds)
+    for body in "y = Erf(x)", "h = Div(x, k) e = Erf(h) s = Add(e, k) y = Mul(x, s)":
+        alone = graph(f"(float[2] x) => (float[2] y) <float k = {{1}}> {{ {body} }}")
+        assert [each.node.op_type for each in alone.audit("tidl")] == ["Erf"]

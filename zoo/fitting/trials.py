@@ -5,9 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import onnx
 
 import graphedit as ge
 from tests.differential.judge import gap
+from tests.support import session_of
 from zoo.inputs import feeds
 
 
@@ -26,12 +28,14 @@ def fixed_feeds(name, *, full):
     return found
 
 
-def fitted(path, target, given):
-    """A static target gets its sizes from the feeds. Silero's rate is pinned, to settle its If."""
+def fitted(path, target, given, *, fixed=False):
+    """With `fixed` any target gets the feeds' sizes. Silero's rate is pinned, to settle its If."""
     g = ge.load(path)
     if "sr" in given:
         g.tensor("sr").set_value(given["sr"])
-    return g.fit(target, {k: v for k, v in given.items() if k != "sr"}, verify=False)
+    rest = {name: value for name, value in given.items() if name != "sr"}
+    dims = {name: value.shape for name, value in rest.items()} if fixed else None
+    return g.fit(target, rest, dims=dims, verify=False)
 
 
 def judged(judge, g, given, expected):
@@ -46,6 +50,17 @@ def judged(judge, g, given, expected):
     if expected is None:
         return Outcome()
     return Outcome(error=gap(list(map(_like, verdict.outputs, expected)), expected))
+
+
+def at_opset_11(path, many_feeds):
+    """Its sizes stay free. onnx's checker and onnxruntime judge."""
+    with ge.load(path) as g:
+        model = g.fit(ge.Target("older", opset=11), verify=False).to_model()
+    onnx.checker.check_model(model, full_check=True)
+    if max(each.version for each in model.opset_import if not each.domain) > 11:
+        return Outcome("Its opset is higher")
+    before, after = session_of(path), session_of(model)
+    return Outcome(error=max(gap(after.run(None, f), before.run(None, f)) for f in many_feeds))
 
 
 def _like(actual, expected):
