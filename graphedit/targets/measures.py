@@ -9,8 +9,6 @@ from functools import cache, partial
 from itertools import count, pairwise, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import numpy as np
-
 from graphedit.targets import implied, names
 from graphedit.targets.implied import NotProvedError
 
@@ -113,12 +111,6 @@ def _ascending_axes(node: Node) -> bool:
     )
 
 
-def _negative_axes(node: Node) -> bool:
-    """Whether it spells an axis from the back."""
-    given = node.argument("axis", node.argument("axes", ()))
-    return isinstance(given, int | list | tuple) and bool(np.min(given, initial=0) < 0)
-
-
 def _spans_data(node: Node) -> bool:
     """Whether the indices are as long as the data on every other axis."""
     data, indices = (implied.shape(tensor) for tensor in node.inputs[:2])
@@ -158,6 +150,16 @@ def _whole_scales(node: Node) -> bool:
     return all(sizes[axis] * scale % 1 == 0 for axis, scale in scaled)
 
 
+def _resized_axes(node: Node) -> list[int]:
+    """Those with a constant scale other than 1, or else with two known sizes that differ."""
+    before, after = implied.shape(node.inputs[0]), implied.shape(node.outputs[0])
+    if isinstance(scales := node.argument("scales"), list | tuple) and scales:
+        scaled = zip(node.attrs.get("axes", count()), scales, strict=False)
+        return sorted(axis % len(before) for axis, scale in scaled if scale != 1)
+    pairs = enumerate(zip(before, after, strict=False))
+    return [axis for axis, (old, new) in pairs if None not in (old, new) and old != new]
+
+
 _OF_INPUTS: dict[str, Callable[[Tensor], Any]] = {
     "rank": lambda tensor: len(implied.shape(tensor)),
     "dtype": _dtype,
@@ -173,7 +175,7 @@ _OF_ANY = {
     "result_dtype": Measure(lambda node: _dtype(next(filter(None, node.outputs), None))),
     "result_rank": Measure(lambda node: len(implied.shape(next(filter(None, node.outputs), None)))),
     "opset": Measure(lambda node: node.graph.opset),
-    "negative_axes": Measure(_negative_axes),
+    "written_axis": Measure(lambda node: node.attrs.get("axis")),
     "batch": Measure(_batch),
     "plane": Measure(lambda node: math.prod(implied.sizes(_first(node), slice(2, None)))),
     "long_axes": Measure(lambda node: sum(size != 1 for size in implied.shape(_first(node)))),
@@ -185,7 +187,7 @@ _OF_SOME = {
     "Einsum": {"pattern": Measure(lambda node: pattern(node.attrs["equation"]), True)},
     "Erf": {"in_gelu": Measure(_in_gelu)},
     "GatherElements": {"spans_data": Measure(_spans_data)},
-    "Resize": {"whole_scales": Measure(_whole_scales)},
+    "Resize": {"whole_scales": Measure(_whole_scales), "resized_axes": Measure(_resized_axes)},
     "Slice": {"starts_inside": Measure(_starts_inside)},
     **{name: {"axis_size": Measure(_axis_size)} for name in ("Softmax", "LogSoftmax", "Hardmax")},
     "Squeeze": {"ascending_axes": Measure(_ascending_axes)},

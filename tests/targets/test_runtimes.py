@@ -74,7 +74,7 @@ FAULTS = [
     ("qnn", "Gemm", [floats(2, 3), Fixed(floats(3, 4))], {"alpha": 2.0}),
     ("qnn", "CumSum", [floats(2, 5), 1], {"reverse": 1}),
     ("qnn", "Pad", [floats(4, 7)], {"pads": [1, 0, 1, 1], "mode": "edge"}),
-    ("qnn", "TopK", [floats(4, 3)], {"k": [2], "axis": 0, "outputs": 2}),
+    ("qnn", "TopK", [floats(4, 3)], {"k": [2], "axis": -2, "outputs": 2}),
     ("qnn", "Einsum", [floats(1, 3, 2), floats(1, 2, 3, 4)], {"equation": "bnc,bchw->bnhw"}),
     ("qnn", "Resize", [IMAGE, None, [1, 1, 1, 0.7]], {"mode": "linear"}),
     ("tract", "Celu", [floats(9)], {"alpha": 0.3}),
@@ -90,6 +90,7 @@ FAULTS = [
     ("opencv", "GatherND", [floats(5), Fixed([[-1], [2]])], {}),
     ("opencv", "Max", [floats(1), floats(1, seed=1), floats(7)], {}),
     ("opencv", "Resize", [IMAGE, None, [1.0, 1, 2, 2]], {}),
+    ("opencv", "Resize", [IMAGE, None, [1.0, 2, 2, 1]], {"mode": "linear"}),
     ("opencv", "ScatterElements", [floats(2, 3), Fixed([[2], [0]]), floats(2, 1)], {"axis": -1}),
     ("opencv", "Trilu", [floats(5, 2), 1], {}),
 ]
