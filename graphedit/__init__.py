@@ -27,8 +27,11 @@ from graphedit.examples import example
 from graphedit.graph import Graph, load, merge, new
 from graphedit.node import Node
 from graphedit.ops.define import define
+from graphedit.reports.activations import Activation, Activations
+from graphedit.reports.blocks import BlockGroup, Blocks
 from graphedit.reports.change import Change
 from graphedit.reports.compare import Comparison
+from graphedit.reports.cost import Cost, Share, Shares
 from graphedit.reports.cuts import CutPoint, CutPoints
 from graphedit.reports.diff import Diff
 from graphedit.reports.history import History, Step
@@ -48,11 +51,16 @@ _os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 __version__ = "0.1.0"
 
 __all__ = [
+    "Activation",
+    "Activations",
     "Audit",
+    "BlockGroup",
+    "Blocks",
     "Builder",
     "Change",
     "CheckError",
     "Comparison",
+    "Cost",
     "CutPoint",
     "CutPoints",
     "Diff",
@@ -72,6 +80,8 @@ __all__ = [
     "RunError",
     "SaveError",
     "Selection",
+    "Share",
+    "Shares",
     "Stats",
     "Step",
     "Target",

@@ -31,6 +31,12 @@ class NotFoundError(GraphEditError, LookupError):
     """Nothing has that name. The message suggests near names."""
 
 
+class MissingKeyError(NotFoundError, KeyError):
+    """From a report that is a mapping."""
+
+    __str__ = Exception.__str__
+
+
 class EditError(GraphEditError, ValueError):
     """An edit was refused, and nothing was changed."""
 

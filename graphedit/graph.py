@@ -23,7 +23,18 @@ from graphedit.edits.selection import Handles, Selection
 from graphedit.errors import EditError, LoadError, NotFoundError, suggestion
 from graphedit.node import Node
 from graphedit.passes import optimize
-from graphedit.reports import compare, cuts, diff, digraph, history, stats, to_json
+from graphedit.reports import (
+    activations,
+    blocks,
+    compare,
+    cost,
+    cuts,
+    diff,
+    digraph,
+    history,
+    stats,
+    to_json,
+)
 from graphedit.rewrite import driver
 from graphedit.runtime import run, sampling
 from graphedit.storage.read import ModelSource, read
@@ -217,6 +228,9 @@ class Graph(ScopeState, Chainable, Shown):
     verify = verify.verify
 
     stats = stats.stats
+    blocks = blocks.blocks
+    cost = cost.cost
+    activations = activations.activations
     diff = diff.diff
     compare = compare.compare
     to_json = to_json.to_json

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Literal, Self, TypeVar, overload
+
+from graphedit.errors import MissingKeyError, suggestion
 
 T = TypeVar("T")
 MOST_ROWS = 20
@@ -32,6 +34,15 @@ def byte_count(size: float) -> str:
             break
         size /= 1000
     return f"{size:,.0f} B" if unit == "B" else f"{size:,.1f} {unit}"
+
+
+def amount(number: float) -> str:
+    """Such as `4.09 G`."""
+    for unit in ("", " k", " M", " G", " T"):
+        if number < 999.5 or unit == " T":
+            break
+        number /= 1000
+    return f"{number:.3g}{unit}" if number < 999.5 else f"{number:,.0f}{unit}"
 
 
 def brief(items: Iterable[object], most: int = 6) -> str:
@@ -136,3 +147,34 @@ class Listing(Shown, Sequence[T]):
         part = copy.copy(self)
         part._items = self._items[index]
         return part
+
+
+class Lookup(Shown, Mapping[str, T]):
+    """A result that is a mapping by name. `names` lets a handle stand for its name."""
+
+    def __init__(self, items: Mapping[str, T], names: Mapping[Any, str], noun: str) -> None:
+        self._items, self._aliases, self._noun = items, names, noun
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._items or key in self._aliases
+
+    def __getitem__(self, key: Any) -> T:
+        if key not in self:
+            name = getattr(key, "name", key)
+            raise MissingKeyError(
+                f"This report has no {self._noun} {name!r}.{suggestion(str(name), self._items)}"
+            )
+        return self._items[self._aliases.get(key, key)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy goes by names alone, since a handle leads to the whole graph."""
+        return vars(self) | {"_aliases": {}}
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self._items)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,14 +49,19 @@ def _nodes(item: Item) -> list[Node]:
     return item.nodes if isinstance(item, Group) else [item]
 
 
+def prefixes(name: str) -> tuple[str, ...]:
+    """The name scopes that a name lies in, outermost first."""
+    ends = [found.start() for found in re.finditer("(?<=[^/])/", name)]
+    return tuple(name[:end] for end in ends[:16])
+
+
 def _name_scopes(nodes: Sequence[Node]) -> dict[Node, tuple[str, ...]]:
     """The prefixes of each name. A stray with none, such as `Cast_7`, goes with its readers."""
     mostly_scoped = 2 * sum("/" in node._name for node in nodes) > len(nodes)
     found: dict[Node, tuple[str, ...]] = {}
     for node in reversed(nodes):
         name = node._name
-        ends = [i for i in range(1, len(name)) if name[i] == "/" != name[i - 1]]
-        found[node] = tuple(name[:end] for end in ends[:16])
+        found[node] = prefixes(name)
         if mostly_scoped and "/" not in name:
             readers = (n for t in scopes.present(node._outputs) for n in scopes.dependents(t))
             levels = zip(*(found[n] for n in readers if n in found), strict=False)
@@ -74,12 +80,12 @@ def outline(nodes: Iterable[Node], top: Graph, *, flat: bool = False) -> Group:
             for node in order.nodes(graph)
             if node in chosen or not entered.isdisjoint(scopes.bodies(node))
         ]
-        prefixes = {} if flat else _name_scopes(present)
+        paths = {} if flat else _name_scopes(present)
         root = Group("scope", path, [])
         named: dict[str, Group] = {}
         for node in present:
             home = root
-            for prefix in prefixes.get(node, ()):
+            for prefix in paths.get(node, ()):
                 if prefix not in named:
                     named[prefix] = Group("scope", prefix, [])
                     home.members.append(named[prefix])

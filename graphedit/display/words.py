@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from onnx import AttributeProto, SparseTensorProto, TensorProto, TypeProto
@@ -28,6 +28,20 @@ def type_of(tensor: Tensor) -> str:
 
 def node_name(node: Node) -> str:
     return node._name or f"({node._op_type})"
+
+
+def told_apart(names: Iterable[str]) -> list[str]:
+    """The names, with a number after each that came before, such as `x (2)`."""
+    seen = Counter[str]()
+    found = []
+    for name in names:
+        word = name
+        while word in seen:
+            seen[name] += 1
+            word = f"{name} ({seen[name]})"
+        seen[word] = 1
+        found.append(word)
+    return found
 
 
 def operator(node: Node) -> str:

@@ -159,6 +159,16 @@ class Call:
         return True
 
 
+def product(sizes: Iterable[Size | None]) -> Size:
+    """For a rule, which cannot tell if one of them is unknown."""
+    result: Size = 1
+    for size in sizes:
+        if size is None:
+            raise UnknownError
+        result = result * size
+    return result
+
+
 def same_shape(call: Call) -> Dims:
     """The commonest shape rule."""
     return call.shape()

@@ -6,7 +6,7 @@ from typing import Any
 
 from graphedit.ops import axes
 from graphedit.ops.axes import Axes, Labels
-from graphedit.ops.call import Call, Dims, same_shape
+from graphedit.ops.call import Call, Dims, product, same_shape
 from graphedit.ops.facts import Sizes
 from graphedit.ops.registry import Kind, Operator, register
 from graphedit.symbolic import ContradictionError, Size
@@ -34,7 +34,10 @@ def matmul(second: int = 1) -> Operator:
         result = (*batch, *[rows] * (left > 1), *[columns] * (right > 1))
         return Axes(tuple(inputs), (result,), frozenset([inner]), None, broadcasts=True)
 
-    return Operator(Kind.LINEAR, shape=shape, axes=product_axes)
+    def macs(call: Call) -> Size:
+        return product(shape(call)) * call.shape()[-1]
+
+    return Operator(Kind.LINEAR, shape=shape, axes=product_axes, macs=macs)
 
 
 def swapped(items: tuple[Any, ...], when: object) -> tuple[Any, ...]:
@@ -47,6 +50,10 @@ def gemm_shape(call: Call, second: int = 1) -> Sizes:
         return None, swapped(call.shape(second), call.attrs.get("transB"))[1]
     left = swapped(call.shape(), call.attrs.get("transA"))
     return multiplied(call, left, swapped(call.shape(second), call.attrs.get("transB")))
+
+
+def _gemm_macs(call: Call) -> Size:
+    return product([*gemm_shape(call), swapped(call.shape(), call.attrs.get("transA"))[-1]])
 
 
 def _gemm_axes(call: Call) -> Axes:
@@ -78,14 +85,30 @@ def _einsum_labels(call: Call) -> tuple[list[Labels], Labels]:
     return inputs, read(wanted, spare if "..." in wanted else 0)
 
 
-def _einsum_shape(call: Call) -> Sizes:
-    inputs, result = _einsum_labels(call)
+def _einsum_sizes(call: Call, inputs: list[Labels]) -> dict[int, Size | None]:
     sizes: dict[int, list[Dims]] = {}
     for index, term in enumerate(inputs):
         for label, size in zip(term, call.shape(index), strict=True):
             sizes.setdefault(label, []).append((size,))
-    joined = {label: call.broadcast(found)[0] for label, found in sizes.items()}
-    return tuple(joined[label] for label in result)
+    return {label: call.broadcast(found)[0] for label, found in sizes.items()}
+
+
+def _einsum_shape(call: Call) -> Sizes:
+    inputs, result = _einsum_labels(call)
+    sizes = _einsum_sizes(call, inputs)
+    return tuple(sizes[label] for label in result)
+
+
+def _einsum_macs(call: Call) -> Size:
+    """Operands are multiplied from the left. An axis is summed away as soon as it can be."""
+    inputs, result = _einsum_labels(call)
+    sizes, held = _einsum_sizes(call, inputs), set(inputs[0])
+    total: Size = 0
+    for index, term in enumerate(inputs[1:], 2):
+        later = set(result).union(*inputs[index:])
+        involved = held.intersection(term) | (held.union(term) & later)
+        total, held = total + product(sizes[label] for label in involved), involved & later
+    return total
 
 
 def _einsum_axes(call: Call) -> Axes:
@@ -119,6 +142,17 @@ def _attention_shapes(call: Call) -> list[Any]:
         (batch, value[1], total, value[3]),
         (batch, heads, length, total),
     ]
+
+
+def _attention_macs(call: Call) -> Size:
+    """The scores, and their product with the values. A mask saves nothing."""
+    _, keys, values, scores = _attention_shapes(call)
+    return product([*scores, keys[3] + values[3]])
+
+
+def recurrent_macs(call: Call) -> Size:
+    """Each step of each sample goes through both matrices, of each direction."""
+    return product(call.shape()[:2]) * (product(call.shape(1)) + product(call.shape(2)))
 
 
 def recurrent_shapes(call: Call) -> list[Any]:
@@ -161,9 +195,15 @@ def _attention_axes(call: Call) -> Axes:
 
 register("MatMul MatMulInteger", matmul())
 register("QLinearMatMul", matmul(second=3))
-register("Gemm", Operator(Kind.LINEAR, shape=gemm_shape, axes=_gemm_axes))
-register("Einsum", Operator(Kind.LINEAR, shape=_einsum_shape, axes=_einsum_axes))
-register("Attention", Operator(Kind.LINEAR, shape=_attention_shapes, axes=_attention_axes))
+register("Gemm", Operator(Kind.LINEAR, shape=gemm_shape, axes=_gemm_axes, macs=_gemm_macs))
+register("Einsum", Operator(Kind.LINEAR, shape=_einsum_shape, axes=_einsum_axes, macs=_einsum_macs))
+register(
+    "Attention",
+    Operator(Kind.LINEAR, shape=_attention_shapes, axes=_attention_axes, macs=_attention_macs),
+)
 register("RotaryEmbedding", Operator(Kind.ARITHMETIC, shape=same_shape))
-register("GRU LSTM RNN", Operator(Kind.LINEAR, shape=recurrent_shapes, axes=_recurrent_axes))
+register(
+    "GRU LSTM RNN",
+    Operator(Kind.LINEAR, shape=recurrent_shapes, axes=_recurrent_axes, macs=recurrent_macs),
+)
 register("CausalConvWithState GroupedMatMul LinearAttention", Operator(Kind.LINEAR))

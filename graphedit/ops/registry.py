@@ -78,6 +78,8 @@ class Operator:
     # The least and the greatest element of an integer output.
     extent: Callable[[Call], tuple[Size, Size]] | None = None
     axes: Callable[[Call], Axes] | None = None
+    # The multiply-adds of its products. Only an operator of the kind LINEAR has any.
+    macs: Callable[[Call], Size] | None = None
     # The input that gives the result's sizes, such as Reshape's second.
     sizes_input: int | None = None
     # An input that makes the operator random if it is true, such as Dropout's third.

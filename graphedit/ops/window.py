@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from graphedit.ops import axes
 from graphedit.ops.axes import Axes
-from graphedit.ops.call import Call, UnknownError
+from graphedit.ops.call import Call, UnknownError, product
 from graphedit.ops.facts import Sizes
 from graphedit.ops.registry import Kind, Operator, Trait, register
 from graphedit.symbolic import ContradictionError, Size, at_most, maximum, minimum
@@ -66,6 +66,16 @@ def convolved(call: Call, weights: int = 1) -> Sizes:
             call.require_at_most(reach, size + before + after)
             result.append((size + before + after - reach) // stride + 1)
     return (batch, channels, *result)
+
+
+def conv_macs(call: Call, weights: int = 1, shape: Callable[[Call], Sizes] | None = None) -> Size:
+    """One filter for each element of the result, padding included. `shape` is another layout's."""
+    result = shape(call) if shape else convolved(call, weights)
+    return product(result) * product(call.shape(weights)[1:])
+
+
+def _deconv_macs(call: Call) -> Size:
+    return product(call.shape()) * product(call.shape(1)[1:])
 
 
 def _deconvolved(call: Call) -> Sizes:
@@ -133,13 +143,16 @@ def _pool_axes(call: Call) -> Axes:
 
 def convolution(weights: int = 1) -> Operator:
     """`weights` is the position of that input."""
-    return Operator(Kind.LINEAR, shape=partial(convolved, weights=weights), axes=axes.batched)
+    shape, macs = partial(convolved, weights=weights), partial(conv_macs, weights=weights)
+    return Operator(Kind.LINEAR, shape=shape, axes=axes.batched, macs=macs)
 
 
 register("Conv ConvInteger", convolution())
 register("QLinearConv", convolution(weights=3))
-register("DeformConv", Operator(Kind.LINEAR, shape=convolved))
-register("ConvTranspose", Operator(Kind.LINEAR, shape=_deconvolved, axes=axes.batched))
+register("DeformConv", Operator(Kind.LINEAR, shape=convolved, macs=conv_macs))
+register(
+    "ConvTranspose", Operator(Kind.LINEAR, shape=_deconvolved, axes=axes.batched, macs=_deconv_macs)
+)
 _POOL = Operator(Kind.REDUCTION, shape=pooled, axes=_pool_axes)
 _GLOBAL_POOL = Operator(Kind.REDUCTION, shape=globally_pooled, axes=_pool_axes)
 register("AveragePool LpPool", _POOL)

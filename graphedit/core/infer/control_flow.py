@@ -144,12 +144,19 @@ def _sequence_of(fact: Fact) -> Fact:
     return Fact(other=proto.SerializeToString()) if fact.elem else UNKNOWN
 
 
+def scan_length(node: Node, proto: NodeProto, given: Given) -> Size | None:
+    """How many turns the node takes, if it is a Scan."""
+    states = max(_states(node, proto), 0)
+    dims = ((given[states] if states < len(given) else None) or UNKNOWN).dims
+    if not dims or _kind(node) != "Scan":
+        return None
+    return dims[_scanned_axis(proto, "scan_input_axes", 0, len(dims))]
+
+
 def _scan_outputs(
     node: Node, proto: NodeProto, given: Given, results: list[Fact]
 ) -> tuple[Fact, ...]:
-    states = max(_states(node, proto), 0)
-    dims = ((given[states] if states < len(given) else None) or UNKNOWN).dims
-    length = dims[_scanned_axis(proto, "scan_input_axes", 0, len(dims))] if dims else None
+    states, length = max(_states(node, proto), 0), scan_length(node, proto, given)
     stacked = [
         _stacked(f, _scanned_axis(proto, "scan_output_axes", i, len(f.dims or ()) + 1), length)
         for i, f in enumerate(results[states:])

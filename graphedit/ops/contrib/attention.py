@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from graphedit.ops.call import Call, Dims, same_shape
+from graphedit.ops.call import Call, Dims, product, same_shape
 from graphedit.ops.contrib.common import elem_of, expect_shape, register
 from graphedit.ops.registry import Kind, Operator
 from graphedit.symbolic import Size
@@ -40,6 +40,17 @@ def _projecting_shapes(call: Call, mask: int, past: int) -> list[Any]:
         expect_shape(call, mask, (batch, total))
     size = keys // heads if keys == values else None
     return [(batch, length, values), (2, batch, heads, total, size)]
+
+
+def _projecting(mask: int, past: int, **more: Any) -> Operator:
+    shape = partial(_projecting_shapes, mask=mask, past=past)
+
+    def macs(call: Call) -> Size:
+        (batch, length, _), (*_, total, _) = shape(call)
+        attending = product([total, sum(projected_widths(call))])
+        return product([batch, length, product(call.shape(1)) + attending])
+
+    return Operator(Kind.LINEAR, shape=shape, macs=macs, **more)
 
 
 def _as_heads(call: Call, index: int) -> Dims:
@@ -80,8 +91,13 @@ def _multi_head_shapes(call: Call, mask: int, past: int) -> list[Any]:
 def _multi_head(mask: int, past: int) -> Operator:
     """`mask` and `past` are the positions of the mask and the cached keys."""
     shape = partial(_multi_head_shapes, mask=mask, past=past)
+
+    def macs(call: Call) -> Size:
+        _, keys, values, scores = shape(call)
+        return product([*scores, keys[3] + values[3]])
+
     # The scores have whichever type the model declares for them.
-    return Operator(Kind.LINEAR, shape=shape, elems=lambda call: [call.fact().elem] * 3)
+    return Operator(Kind.LINEAR, shape=shape, elems=lambda call: [call.fact().elem] * 3, macs=macs)
 
 
 def _grouped_shapes(call: Call) -> list[Any]:
@@ -103,6 +119,11 @@ def _grouped_shapes(call: Call) -> list[Any]:
     return [result, *caches, (batch, heads, length, None)]
 
 
+def _grouped_macs(call: Call) -> Size:
+    """The seventh input tells how many keys there are."""
+    return 2 * product([*_grouped_shapes(call)[0], call.values(6)[0]])
+
+
 def _grouped_elems(call: Call) -> list[int]:
     own = call.fact().elem
     return [own, *[call.fact(3).elem if call.has(3) else own] * 2, own]
@@ -112,16 +133,13 @@ def _ordered_shape(call: Call) -> Dims:
     return (*call.shape()[:2], call.shape(7)[1])
 
 
-register(
-    "Attention DecoderMaskedSelfAttention",
-    Operator(Kind.LINEAR, shape=partial(_projecting_shapes, mask=3, past=4)),
-)
-register(
-    "QAttention",
-    Operator(Kind.LINEAR, shape=partial(_projecting_shapes, mask=5, past=8), elems=elem_of(2)),
-)
+register("Attention DecoderMaskedSelfAttention", _projecting(mask=3, past=4))
+register("QAttention", _projecting(mask=5, past=8, elems=elem_of(2)))
 register("MultiHeadAttention", _multi_head(mask=4, past=6))
 register("DecoderMaskedMultiHeadAttention", _multi_head(mask=3, past=5))
-register("GroupQueryAttention", Operator(Kind.LINEAR, shape=_grouped_shapes, elems=_grouped_elems))
+register(
+    "GroupQueryAttention",
+    Operator(Kind.LINEAR, shape=_grouped_shapes, elems=_grouped_elems, macs=_grouped_macs),
+)
 register("LongformerAttention", Operator(Kind.LINEAR, shape=same_shape))
 register("QOrderedAttention", Operator(Kind.LINEAR, shape=_ordered_shape))

@@ -46,6 +46,9 @@ def like(op_type: str, kind: Kind, operands: Sequence[int] | slice, **more: Any)
     def shape(call: Call) -> Any:
         return ask(registry.lookup(op_type, _MODEL_OPSET).shape, call)
 
+    def macs(call: Call) -> Any:
+        return ask(registry.lookup(op_type, _MODEL_OPSET).macs, call)
+
     def spread_axes(call: Call) -> Axes:
         found: Axes = ask(registry.lookup(op_type, _MODEL_OPSET).axes, call)
         by_place = dict(zip(places(call), found.inputs, strict=True))
@@ -56,7 +59,8 @@ def like(op_type: str, kind: Kind, operands: Sequence[int] | slice, **more: Any)
                 by_place[index], found = found.outputs[0][-1:], replace(found, follow=None)
         return replace(found, inputs=tuple(map(by_place.get, range(len(call.inputs)))))
 
-    return replace(Operator(kind, shape=shape, axes=spread_axes), **more)
+    counted = macs if kind is Kind.LINEAR else None
+    return replace(Operator(kind, shape=shape, axes=spread_axes, macs=counted), **more)
 
 
 def elem_of(index: int) -> Callable[[Call], int]:

@@ -9,11 +9,12 @@ from onnx import TensorProto
 
 from graphedit.ops import axes
 from graphedit.ops.axes import Axes
-from graphedit.ops.call import Call, Dims, UnknownError, same_shape
+from graphedit.ops.call import Call, Dims, UnknownError, product, same_shape
 from graphedit.ops.contrib.common import elem_of, like, register
 from graphedit.ops.facts import Sizes
-from graphedit.ops.linear import multiplied, recurrent_shapes, swapped
+from graphedit.ops.linear import multiplied, recurrent_macs, recurrent_shapes, swapped
 from graphedit.ops.registry import Kind, Operator
+from graphedit.symbolic import Size
 
 T = TypeVar("T")
 
@@ -28,6 +29,10 @@ def _as_multiplied(call: Call, side: str, items: tuple[T, ...]) -> tuple[T, ...]
 def _fused_shape(call: Call) -> Sizes:
     left, right = _as_multiplied(call, "A", call.shape()), _as_multiplied(call, "B", call.shape(1))
     return multiplied(call, left, right)
+
+
+def _fused_macs(call: Call) -> Size:
+    return product(_fused_shape(call)) * _as_multiplied(call, "A", call.shape())[-1]
 
 
 def _fused_axes(call: Call) -> Axes:
@@ -47,6 +52,14 @@ def _projected(call: Call, width: str = "N", depth: str = "K") -> Dims:
     *outer, last = call.shape()
     call.require_equal(last, call.attrs[depth])
     return (*outer, call.attrs[width])
+
+
+def _packed_macs(call: Call) -> Size:
+    return product([*call.shape()[:-1], call.attrs["K"], call.attrs["N"]])
+
+
+def _qkv_macs(call: Call) -> Size:
+    return product([*call.shape(), call.attrs["Nq"] + 2 * call.attrs["Nkv"]])
 
 
 def _row_by_row(call: Call) -> Axes:
@@ -75,23 +88,30 @@ def _lstm_shapes(call: Call) -> list[Any]:
     return recurrent_shapes(call)
 
 
-_FUSED = Operator(Kind.LINEAR, shape=_fused_shape, axes=_fused_axes)
+_FUSED = Operator(Kind.LINEAR, shape=_fused_shape, axes=_fused_axes, macs=_fused_macs)
 register("FusedMatMul TransposeMatMul", _FUSED)
 # Its activation may be a Softmax, which mixes along an axis.
 register("FusedMatMulActivation", replace(_FUSED, axes=None))
 register("FusedGemm", like("Gemm", Kind.LINEAR, (0, 1, 2)))
 register("GemmFastGelu", like("MatMul", Kind.LINEAR, (0, 1)))
 
-register("MatMulNBits", Operator(Kind.LINEAR, shape=_projected, axes=_row_by_row))
-register("MatMulBnb4", Operator(Kind.LINEAR, shape=_bnb4_shape, axes=_row_by_row))
-register("MatMulNBitsMlp", Operator(Kind.LINEAR, shape=_mlp_shapes))
-register("MatMulNBitsQkv", Operator(Kind.LINEAR, shape=_qkv_shapes))
+register(
+    "MatMulNBits", Operator(Kind.LINEAR, shape=_projected, axes=_row_by_row, macs=_packed_macs)
+)
+register(
+    "MatMulBnb4", Operator(Kind.LINEAR, shape=_bnb4_shape, axes=_row_by_row, macs=_packed_macs)
+)
+register(
+    "MatMulNBitsMlp",
+    Operator(Kind.LINEAR, shape=_mlp_shapes, macs=lambda call: 2 * _packed_macs(call)),
+)
+register("MatMulNBitsQkv", Operator(Kind.LINEAR, shape=_qkv_shapes, macs=_qkv_macs))
 
 register("MatMulIntegerToFloat", like("MatMul", Kind.LINEAR, (0, 1), elems=elem_of(2)))
 register("QGemm", like("Gemm", Kind.LINEAR, (0, 3, 6), elems=_qgemm_elem))
 register("QOrderedMatMul", like("MatMul", Kind.LINEAR, (0, 2), axes=None))
 # These two take a scale from the whole of their input, so no axis is computed apart.
 register("DynamicQuantizeMatMul", like("MatMul", Kind.LINEAR, (0, 1), axes=None))
-register("DynamicQuantizeLSTM", Operator(Kind.LINEAR, shape=_lstm_shapes))
+register("DynamicQuantizeLSTM", Operator(Kind.LINEAR, shape=_lstm_shapes, macs=recurrent_macs))
 
 register("MoE QMoE", Operator(Kind.LINEAR, shape=same_shape))

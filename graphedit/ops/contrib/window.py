@@ -12,7 +12,7 @@ from graphedit.ops.call import Call
 from graphedit.ops.contrib.common import elem_of, register, seen_as
 from graphedit.ops.facts import Sizes
 from graphedit.ops.registry import Kind, Operator
-from graphedit.ops.window import convolved, globally_pooled, pooled
+from graphedit.ops.window import conv_macs, convolved, globally_pooled, pooled
 
 Rule = Callable[[Call], Sizes]
 
@@ -51,21 +51,16 @@ def _pool_axes(call: Call, default: int = 0) -> Axes:
     return axes.through(call, range(first, first + call.rank() - 2), None)
 
 
-register("FusedConv", Operator(Kind.LINEAR, shape=convolved, axes=_summed_axes))
-register("NhwcConv", Operator(Kind.LINEAR, shape=_nhwc_convolved, axes=axes.batched))
-register(
-    "NhwcFusedConv",
-    Operator(Kind.LINEAR, shape=partial(_channels_last, convolved), axes=_summed_axes),
-)
-register(
-    "QLinearConv",
-    Operator(
-        Kind.LINEAR,
-        shape=partial(_either_layout, partial(convolved, weights=3)),
-        elems=elem_of(7),
-        axes=axes.batched,
-    ),
-)
+def _convolution(shape: Rule, rule: Callable[[Call], Axes], weights: int = 1) -> Operator:
+    macs = partial(conv_macs, weights=weights, shape=shape)
+    return Operator(Kind.LINEAR, shape=shape, axes=rule, macs=macs)
+
+
+register("FusedConv", _convolution(convolved, _summed_axes))
+register("NhwcConv", _convolution(_nhwc_convolved, axes.batched))
+register("NhwcFusedConv", _convolution(partial(_channels_last, convolved), _summed_axes))
+_QUANTIZED = _convolution(partial(_either_layout, partial(convolved, weights=3)), axes.batched, 3)
+register("QLinearConv", replace(_QUANTIZED, elems=elem_of(7)))
 
 register(
     "NhwcMaxPool",
