@@ -150,6 +150,16 @@ def _whole_scales(node: Node) -> bool:
     return all(sizes[axis] * scale % 1 == 0 for axis, scale in scaled)
 
 
+def _nearest_rule(node: Node) -> str | None:
+    names = "mode", "coordinate_transformation_mode", "nearest_mode"
+    mode, *rule = (node.attrs.get(name) or implied.value(node, name) for name in names)
+    return " ".join(rule) if mode == "nearest" else None
+
+
+def _conversion(node: Node) -> str:
+    return f"{_dtype(node.inputs[0])} to {_dtype(node.outputs[0])}"
+
+
 def _resized_axes(node: Node) -> list[int]:
     """Those with a constant scale other than 1, or else with two known sizes that differ."""
     before, after = implied.shape(node.inputs[0]), implied.shape(node.outputs[0])
@@ -187,7 +197,12 @@ _OF_SOME = {
     "Einsum": {"pattern": Measure(lambda node: pattern(node.attrs["equation"]), True)},
     "Erf": {"in_gelu": Measure(_in_gelu)},
     "GatherElements": {"spans_data": Measure(_spans_data)},
-    "Resize": {"whole_scales": Measure(_whole_scales), "resized_axes": Measure(_resized_axes)},
+    "Cast": {"conversion": Measure(_conversion, True)},
+    "Resize": {
+        "whole_scales": Measure(_whole_scales),
+        "resized_axes": Measure(_resized_axes),
+        "nearest_rule": Measure(_nearest_rule, True),
+    },
     "Slice": {"starts_inside": Measure(_starts_inside)},
     **{name: {"axis_size": Measure(_axis_size)} for name in ("Softmax", "LogSoftmax", "Hardmax")},
     "Squeeze": {"ascending_axes": Measure(_ascending_axes)},

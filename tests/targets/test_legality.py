@@ -75,6 +75,8 @@ LIMITS = [
     ("y = Cast<to=6>(x)", {}, "to", ["int32"], ["float"]),
     ("y = Cast<to=6>(x)", {}, "input_dtype", ["float32"], ["int32"]),
     ("y = Cast<to=6>(x)", {}, "result_dtype", ["int32"], ["float32"]),
+    ("y = Cast<to=6>(x)", {}, "conversion", ["float32 to int32"], ["int32 to float32"]),
+    ("y = Resize(x, , , s)", SIZES, "nearest_rule", ["half_pixel round_prefer_floor"], ["asymmetric floor"]),
     ("y = Cast<to=6>(x)", {}, "to", {"not": ["int64"]}, {"not": ["bool", "int32"]}),
     ("y = Slice(x, a, b, c, s)", SLICE, "steps", {"not": [3, [2, 1]]}, {"not": [2]}),
     ("y = Slice(x, a, b, c, s)", SLICE, "axes", {"not": [0]}, {"not": [[2, 3]]}),

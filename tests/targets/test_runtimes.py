@@ -77,6 +77,9 @@ FAULTS = [
     ("qnn", "TopK", [floats(4, 3)], {"k": [2], "axis": -2, "outputs": 2}),
     ("qnn", "Einsum", [floats(1, 3, 2), floats(1, 2, 3, 4)], {"equation": "bnc,bchw->bnhw"}),
     ("qnn", "Resize", [IMAGE, None, [1, 1, 1, 0.7]], {"mode": "linear"}),
+    ("qnn", "Resize", [IMAGE, None, None, [1, 2, 7, 4]], {"nearest_mode": "floor"}),
+    ("qnn", "Cast", [np.arange(0, 240, 10, dtype=np.uint8)], {"to": np.float32}),
+    ("qnn", "Floor", [floats(1, 2, 3, 4, 4)], {}),
     ("tract", "Celu", [floats(9)], {"alpha": 0.3}),
     ("tract", "Equal", [FLAGS, FLAGS[::-1].copy()], {}),
     ("tract", "GlobalLpPool", [IMAGE], {}),
@@ -92,6 +95,7 @@ FAULTS = [
     ("opencv", "Resize", [IMAGE, None, [1.0, 1, 2, 2]], {}),
     ("opencv", "Resize", [IMAGE, None, [1.0, 2, 2, 1]], {"mode": "linear"}),
     ("opencv", "ScatterElements", [floats(2, 3), Fixed([[2], [0]]), floats(2, 1)], {"axis": -1}),
+    ("opencv", "Split", [floats(11, 15)], {"num_outputs": 4, "outputs": 4}),
     ("opencv", "Trilu", [floats(5, 2), 1], {}),
 ]
 

@@ -1,5 +1,6 @@
 """Models of one node to probe a runtime with: ONNX's own cases, and drawn ones."""
 
+import re
 import warnings
 import zlib
 from functools import cache
@@ -61,7 +62,9 @@ def _official():
     by_operator = {}
     for case in found:
         first, *others = case.model.graph.node
-        if not others and not first.domain and "training" not in case.name:
+        # A scatter's "mean" is newer than the opsets here, though no checker says so.
+        is_usable = "training" not in case.name and not re.search("scatter.*mean", case.name)
+        if is_usable and not others and not first.domain:
             by_operator.setdefault(first.op_type, []).append(case)
     return by_operator
 
