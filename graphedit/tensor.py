@@ -22,7 +22,7 @@ from graphedit.edits.selection import Selection
 from graphedit.ops import facts
 from graphedit.ops.facts import Shape
 from graphedit.storage import arrays
-from graphedit.transforms import layout, shapes
+from graphedit.transforms import layout, relayout, shapes
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -142,7 +142,7 @@ class Tensor(TensorState, Chainable, Arithmetic, Shown):
     remove = tensors.remove
     fix_shape = shapes.fix_shape
     slices = layout.slices
-    relayout = layout.relayout
+    relayout = relayout.relayout
 
     _card = views.tensor_card
     __repr__ = views.tensor_text

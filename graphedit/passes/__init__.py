@@ -29,6 +29,7 @@ from graphedit.passes.fusions.rotary.fuse import fuse_rotary_embedding
 from graphedit.passes.fusions.weights.fold import fold_into_weights
 from graphedit.passes.layout.channels.passes import channels_first, conv1d_to_conv2d
 from graphedit.passes.layout.convolution import matmul_to_conv
+from graphedit.passes.layout.rank.passes import reduce_rank
 from graphedit.passes.layout.transposes import cancel_transposes
 
 __all__ = [
@@ -60,6 +61,7 @@ __all__ = [
     "merge_duplicate_nodes",
     "merge_parallel_matmuls",
     "pack_attention_heads",
+    "reduce_rank",
     "remove_identities",
     "remove_no_ops",
     "remove_unused",

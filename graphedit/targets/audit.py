@@ -18,7 +18,7 @@ from graphedit.targets.blockers import Blockers
 from graphedit.targets.fitting.fitter import Fitter, Obstacle
 from graphedit.targets.fitting.forecast import Mendable, Outlook, forecast
 from graphedit.targets.fitting.origins import Origin
-from graphedit.targets.legality import Cause
+from graphedit.targets.legality import TOO_HIGH, Cause
 from graphedit.targets.target import Target, TargetLike, as_target
 
 if TYPE_CHECKING:
@@ -139,9 +139,11 @@ class Audit(HoldsHandles, Listing[Violation]):
 
 def grouped(violations: Iterable[Violation]) -> list[list[Violation]]:
     """By cause, with what is hardest to mend first."""
-    groups: dict[tuple[str, Mendable], list[Violation]] = {}
+    groups: dict[tuple[str, Mendable, str], list[Violation]] = {}
     for each in violations:
-        groups.setdefault((each.cause, each.mendable), []).append(each)
+        # An output and a 3-D Conv have a rank in common, and nothing else.
+        why = each.obstacle if each.cause.startswith(TOO_HIGH) else ""
+        groups.setdefault((each.cause, each.mendable, why), []).append(each)
     ranks = "no", "approximately", "with dims", "yes"
     return sorted(groups.values(), key=lambda group: ranks.index(group[0].mendable))
 

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from graphedit.targets.target import Target
     from graphedit.tensor import Tensor
 
+TOO_HIGH = "Rank above"
+
 
 class Cause(NamedTuple):
     """`summary` is the same for all nodes that share the cause. `reason` is about this one."""
@@ -60,7 +62,7 @@ def tensor_causes(target: Target, tensor: Tensor) -> list[Cause]:
             reason = (
                 f"{tensor.name!r} has rank {len(shape)}, and {target.name} takes at most {most}."
             )
-            found.append(Cause("rank", f"Rank above {most}", reason))
+            found.append(Cause("rank", f"{TOO_HIGH} {most}", reason))
     if target.dtypes is not None and (
         (dtype := tensor.dtype) is None or dtype not in target.dtypes
     ):

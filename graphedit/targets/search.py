@@ -58,6 +58,7 @@ class Search:
     `objection` gives the reason why a node cannot stay, or None. Use it inside a step.
     `complaints` names all that is against a node, in words that leave its own values out. With
     them, a change of settings that mends nothing is tried last, so that no more changes than must.
+    No lowering is tried at a node that `is_hopeless`.
     """
 
     def __init__(
@@ -66,10 +67,11 @@ class Search:
         routes: Routes,
         rules: Sequence[Rule] = (),
         complaints: Callable[[Node], set[str | None]] | None = None,
+        is_hopeless: Callable[[Node], bool] = lambda node: False,
     ) -> None:
         self.objection, self.routes, self.rules = objection, routes, rules
         self._complaints = complaints or (lambda node: {objection(node)})
-        self._retypings = Retypings()
+        self._is_hopeless, self._retypings = is_hopeless, Retypings()
         self._used: list[tuple[str, Lowering | Rule]] = []
         self._failures = 0
 
@@ -129,6 +131,8 @@ class Search:
         yield _Way(None, applying.fold)
         if path[-1:] != (None,):
             yield _Way(None, AtOneNode([NO_OPS, SIZE_OPERANDS]))
+        if self._is_hopeless(node):
+            return
         for lowering in self.routes.of(operator_name(node)):
             if lowering.nests or lowering not in path:
                 yield _Way(lowering, partial(applying.apply, lowering))

@@ -159,31 +159,3 @@ def slices(tensor: Tensor, axis: int, count: int, size: int | None = None) -> li
             )
             for i in range(count)
         ]
-
-
-def relayout(tensor: Tensor, source: str, target: str) -> Tensor:
-    """Reorder a constant's axes by letter, for all its users.
-
-    New letters are axes of size 1, and the axes of dropped letters must be.
-
-    >>> ge.example().tensor("w_up").relayout("ck", "kchw").shape
-    (32, 16, 1, 1)
-    """
-    with tensors.editing(tensor, "relayout"):
-        value, name = tensor.value, tensor.name
-        sizes = dict(zip(source, value.shape, strict=False))
-        if not len(set(source)) == len(source) == value.ndim or len(set(target)) < len(target):
-            raise EditError(
-                f"Tensor {name!r} has shape {list(value.shape)}, so {source!r} to {target!r} "
-                "does not fit. Give one letter for each axis, and none twice."
-            )
-        dropped = [letter for letter in source if letter not in target]
-        for letter in dropped:
-            if sizes[letter] != 1:
-                raise EditError(
-                    f"Axis {letter!r} of {name!r} has size {sizes[letter]}, so it must stay."
-                )
-        moved = value.transpose(
-            [source.index(letter) for letter in (*target, *dropped) if letter in sizes]
-        )
-        return tensor.set_value(moved.reshape([sizes.get(letter, 1) for letter in target]))

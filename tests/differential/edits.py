@@ -445,6 +445,13 @@ def fit_static(trial):
     _fit(trial, trial.pick(targets), partial=True)
 
 
+def fit_rank(trial):
+    """Some of its operators are missing too, so that lowerings work above the bound."""
+    own = sorted({node.op_type for node in trial.graph.find()} - set(BASIC))
+    target = ge.Target("chip", max_rank=trial.pick([3, 4, 4, 5]))
+    _fit(trial, target.without(*trial.rng.sample(own, min(len(own), 2))), partial=True)
+
+
 EDITS = {name: partial(one_pass, name) for name in ge.passes.__all__} | {
     edit.__name__: edit
     for edit in (
@@ -453,6 +460,6 @@ EDITS = {name: partial(one_pass, name) for name in ge.passes.__all__} | {
         *(split, merge, save_and_load, check, slices, relayout, assume, to_function),
         share_function,
         there_and_back,
-        *(optimize, fit_without, fit_static),
+        *(optimize, fit_without, fit_static, fit_rank),
     )
 }

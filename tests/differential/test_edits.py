@@ -82,6 +82,8 @@ FAMILY_FLOORS = {
     ("layers", "optimize"): (85, 45),
     ("constants", "fold_constants"): (40, 35),
     ("constants", "optimize"): (120, 105),
+    ("ranks", "reduce_rank"): (60, 52),
+    ("ranks", "fit_rank"): (15, 12),
     ("sizes", "fold_shapes"): (150, 120),
     ("sizes", "optimize"): (60, 50),
 }

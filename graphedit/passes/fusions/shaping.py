@@ -71,6 +71,9 @@ class Shaper:
                 return self._size_along(tensor, axis)
         if size.atom is not None:
             raise DeclinedError(f"no tensor near it has the size {spell(size)}, which it needs")
+        return self._sum(size)
+
+    def _sum(self, size: Expr) -> Tensor:
         terms = []
         for atoms, count in size.terms:
             factors = [self._size(from_terms({(atom,): 1})) for atom in atoms]

@@ -22,6 +22,7 @@ from graphedit.targets.legality import Cause
 from graphedit.targets.lowerings.registry import operator_name
 from graphedit.targets.masks import finite_masks
 from graphedit.targets.opset import step_across
+from graphedit.targets.ranks import INPUT_STAYS, Ranks, is_too_high
 from graphedit.targets.routes import Routes
 from graphedit.targets.search import Search
 
@@ -188,7 +189,7 @@ class Fitter:
 
     def _fuse(self) -> None:
         found = self.blockers
-        unwanted = set(map(operator_name, found.nodes()))
+        unwanted = set(map(operator_name, filter(Ranks(found).lasting_objection, found.nodes())))
         for fusion in detours.FUSIONS:
             if fusion.takes & unwanted and (not fusion.makes or found.has(fusion.makes)):
                 self._if_it_helps(fusion.run)
@@ -211,10 +212,30 @@ class Fitter:
                 require(len(now) < len(touched & before), "it does not help")
 
     def _lower(self, approximate: bool) -> None:
+        self._lower_within_rank(approximate)
+        if self.target.max_rank is None or not (stuck := self._stuck):
+            return
+        # What is left may have a route through ranks that can be reduced afterwards.
         graph, found = self.graph, self.blockers
-        search = Search(
-            found.objection, Routes(found.has, approximate), self.target.rules, found.complaints
-        )
+        ranks, start = Ranks(found), applying.mark(graph)
+        before = sum(not ranks.is_edge(node) for node in stuck)
+        search = Search(ranks.lasting_objection, Routes(found.has, approximate), self.target.rules)
+        try:
+            with group(graph, "lower"):
+                with recurring_part(graph, "lower"):
+                    search.mend_all(graph)
+                require(applying.mark(graph) > start)
+                search.note_lowerings(graph)
+                self._lower_within_rank(approximate)
+                require(sum(not ranks.is_edge(node) for node in self._stuck) < before)
+        except EditError:
+            self._stuck = stuck
+
+    def _lower_within_rank(self, approximate: bool) -> None:
+        graph, found = self.graph, self.blockers
+        ranks, routes = Ranks(found), Routes(found.has, approximate)
+        ranks.reduce()
+        search = Search(found.objection, routes, self.target.rules, found.complaints, ranks.exceeds)
         with recurring_part(graph, "lower"):
             finite_masks(graph, lambda node: found.objection(node) is not None)
             for _ in range(_MOST_ROUNDS):
@@ -275,6 +296,8 @@ class Fitter:
                 causes, why = sizes, ""
             elif self.target.static and not all(map(static.is_fixed, scopes.reads(node))):
                 why = "the sizes of what it reads are not fixed"
+            elif any(map(is_too_high, causes)):
+                why = Ranks(found).why(node)
             left += (Obstacle(origin, cause, why) for cause in causes)
         return left
 
@@ -282,6 +305,8 @@ class Fitter:
         if cause.kind == "ir_version":
             version, feature = need(self.graph)
             return f"it needs IR version {version} for {feature}"
+        if is_too_high(cause):
+            return INPUT_STAYS
         return self._unmoved if cause.kind == "opset" else ""
 
 

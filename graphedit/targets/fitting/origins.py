@@ -32,11 +32,11 @@ class Origins:
 
     def of(self, node: Node) -> Origin:
         """A replacement keeps the names of the outputs, so they are found downstream."""
-        if found := self._of.get(node) or self._by_name.get((node.op_type, node.name)):
-            return found
         pending, seen = deque([node]), {node}
         while pending:
             node = pending.popleft()
+            if found := self._of.get(node) or self._by_name.get((node.op_type, node.name)):
+                return found
             made = scopes.present(node.outputs)
             if found := next(filter(None, (self._by_output.get(t.name) for t in made)), None):
                 return found

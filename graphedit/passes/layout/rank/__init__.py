@@ -1,0 +1,1 @@
+"""`reduce_rank`: the same work on tensors of fewer axes."""
