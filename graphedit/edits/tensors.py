@@ -138,10 +138,15 @@ def set_value(tensor: Tensor, array: ArrayLike) -> Tensor:
     return tensor
 
 
+def store_weight(tensor: Tensor, weight: arrays.Weight) -> None:
+    """Inside an edit: for a tensor that no node makes."""
+    graft.give_value(tensor, _annotated_like(weight, tensor._weight))
+
+
 def store_value(tensor: Tensor, value: Array) -> None:
     """Inside an edit: put the value in the tensor's Constant node, or else in its initializer."""
     if (node := tensor._producer) is None:
-        graft.give_value(tensor, _annotated_like(arrays.to_weight(value), tensor._weight))
+        store_weight(tensor, arrays.to_weight(value))
         return
     proto = wire.clone(node._proto, "attribute")
     proto.attribute.extend(graft.constant_node(arrays.to_proto(value)).attribute)

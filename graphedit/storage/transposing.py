@@ -49,7 +49,8 @@ def transposed(
         return arrays.to_weight(
             arrays.to_array(proto).reshape(shape).transpose(order).reshape(dims)
         )
-    if order == tuple(sorted(order)):
+    long_axes = [axis for axis in order if shape[axis] != 1]
+    if long_axes == sorted(long_axes):
         blob = Blob(blob.source, blob.offset, blob.size, None)
     else:
         blob = Blob(TransposedSource(blob, dtype, shape, order), 0, blob.size, None)

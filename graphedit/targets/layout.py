@@ -11,7 +11,8 @@ from graphedit.core.ir import constants, order, reading, scopes
 from graphedit.core.mutate.editing import group, note, recurring_part, trial
 from graphedit.errors import EditError
 from graphedit.ops import Trait
-from graphedit.passes.layout.channels.passes import LAYOUT_NODES, is_layer
+from graphedit.passes.layout.channels.operators.linear import is_layer
+from graphedit.passes.layout.channels.passes import LAYOUT_NODES
 from graphedit.passes.layout.channels.propagation import FIRST_FOR_EINSUM
 from graphedit.passes.layout.channels.windows import WINDOWS, spatial_rank
 from graphedit.rewrite.rules import require

@@ -6,6 +6,7 @@ from tests.differential.blocks import block_subject
 from tests.differential.chains import chain_subject
 from tests.differential.constant_chains import constant_subject
 from tests.differential.layers import layer_subject
+from tests.differential.layouts import layout_subject
 from tests.differential.ranks import rank_subject
 from tests.differential.size_arithmetic import size_subject
 
@@ -14,6 +15,7 @@ FAMILIES = {
     "blocks": block_subject,
     "chains": chain_subject,
     "layers": layer_subject,
+    "layouts": layout_subject,
     "constants": constant_subject,
     "ranks": rank_subject,
     "sizes": size_subject,

@@ -33,7 +33,7 @@ class Subject(NamedTuple):
     is_stale: bool = False
 
 
-def _add_float_input(plan, dims):
+def add_float_input(plan, dims):
     sizes = [SYMBOLS.get(dim) or fixed(dim) for dim in dims]
     arrays = [
         np.asarray(plan.numbers.standard_normal([size[run] for size in sizes]) * scale, plan.dtype)
@@ -50,15 +50,15 @@ def _inputs(plan):
         rng.choice(["N", "N", "N", 1, 1, 2]),
         *rng.choices(later, k=rng.choice([0, 1, 1, 2, 2, 3])),
     ]
-    values = [_add_float_input(plan, dims)]
+    values = [add_float_input(plan, dims)]
     if rng.random() < 0.4:
         stretching = {"N": "M", "L": "K", 4: "W"}
         others = [rng.choice([dim, dim, 1, stretching.get(dim, dim)]) for dim in dims]
-        values.insert(0, _add_float_input(plan, others[rng.choice([0, 0, len(dims) - 1]) :]))
+        values.insert(0, add_float_input(plan, others[rng.choice([0, 0, len(dims) - 1]) :]))
     return values
 
 
-def _outputs(draft):
+def outputs_of(draft):
     """The last tensor, most of those that nothing reads, and a few that are read."""
     read = {name for node in draft.nodes for name in node.input}
     ends = [v for v in draft.values if v in draft.made and v.name not in read and draft.chance(0.8)]
@@ -80,7 +80,7 @@ def random_subject(seed):
     draft = Draft(plan, _inputs(plan))
     draft.grow(nesting.MOTIFS, rng.randint(2, 6))
     _feed_overridables(plan)
-    outputs = _outputs(draft)
+    outputs = outputs_of(draft)
     graph = draft.graph(plan.inputs, [value.info([None] * value.rank) for value in outputs])
     imports = [helper.make_opsetid("", plan.opset)]
     model = helper.make_model(graph, opset_imports=imports, functions=plan.functions)

@@ -6,7 +6,7 @@ a node that moves gets new outputs, and a layout node makes each old one that is
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -14,8 +14,10 @@ from graphedit.core.ir import constants, reading, scopes
 from graphedit.core.mutate import primitives, wiring
 from graphedit.core.mutate.editing import edit
 from graphedit.core.mutate.site import Site
+from graphedit.edits.tensors import store_weight
 from graphedit.passes.layout.changes import NO_CHANGE, Change, change_of
 from graphedit.passes.layout.merging import merge_with_producer, remove_if_unused
+from graphedit.storage.transposing import transposed
 
 if TYPE_CHECKING:
     from graphedit import Node, Tensor
@@ -56,8 +58,7 @@ class _Mover:
             if (constant, rewrite) in self.copies:
                 node.set_input(index, self.copies[constant, rewrite])
             else:
-                value = constant.value.transpose(rewrite.order).reshape(rewrite.shape)
-                self.copies[constant, rewrite] = _set_constant(node, index, value)
+                self.copies[constant, rewrite] = _rewrite_constant(node, index, rewrite)
         for key, value in crossing.settings.items():
             self._set(node, key, value)
         for tensor, change in crossing.outputs.items():
@@ -115,11 +116,25 @@ class _Mover:
         wiring.drop_if_dead(self.former_settings, upstream=True)
 
 
+def _is_private(constant: Tensor, node: Node) -> bool:
+    is_read_once = len(reading.uses(constant)) == 1 and node.inputs.count(constant) == 1
+    return is_read_once and not constant.is_output and not reading.is_annotated(constant)
+
+
+def _rewrite_constant(node: Node, index: int, rewrite: Rewrite) -> Tensor:
+    """An initializer of the node's own, such as an embedding table, is not read."""
+    old: Any = node.inputs[index]
+    if old.producer is not None or not _is_private(old, node):
+        return _set_constant(node, index, old.value.transpose(rewrite.order).reshape(rewrite.shape))
+    held: Any = constants.held(old)
+    store_weight(old, transposed(held, old.dtype, old.proved_shape, *rewrite))
+    return cast("Tensor", old)
+
+
 def _set_constant(node: Node, index: int, value: Array) -> Tensor:
     """A constant that nothing else uses keeps its name."""
     old: Tensor = node.inputs[index]
-    is_private = len(reading.uses(old)) == 1 and node.inputs.count(old) == 1
-    if old.is_constant and is_private and not old.is_output and not reading.is_annotated(old):
+    if old.is_constant and _is_private(old, node):
         return old.set_value(value)
     new: Tensor = node.set_input(index, value).inputs[index]
     return new

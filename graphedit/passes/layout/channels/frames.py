@@ -14,6 +14,7 @@ from graphedit.passes.layout.channels.forms import (
     HEIGHT,
     WIDTH,
     Form,
+    repeats,
 )
 from graphedit.rewrite.rules import require
 from graphedit.symbolic import Size
@@ -92,6 +93,8 @@ class Frame(NamedTuple):
 
     def isolating(self, labels: Collection[int], *, may_part: bool) -> Frame:
         """With a slot for each of these axes alone: the one that it is in, if that can be."""
+        if (orderly := self._unscattered(labels)) is not None:
+            return orderly.isolating(labels, may_part=may_part)
         form, homeless = self.form.without(lambda digit: digit.role in labels), []
         for label in sorted(labels, reverse=True):
             place = self.form.place_of(label)
@@ -103,6 +106,16 @@ class Frame(NamedTuple):
             else:
                 form = form.with_slot(place, [self.whole(label)])
         return self._replace(form=form).adding(homeless)
+
+    def _unscattered(self, labels: Collection[int]) -> Frame | None:
+        """Where windows are to become an image again, all their axes move at once."""
+        form = self.form
+        spans = (sum(label in {d.role for d in slot} for slot in form.slots) for label in labels)
+        if max(spans, default=0) < 2 or len(form.slots) != 4 or form.apart:
+            return None
+        channels = self.labels()[CHANNELS]
+        is_usual = channels >= 0 and len(self.sizes) <= 4 and not repeats(form, self.sizes)
+        return standard(self.sizes, [channels]) if is_usual else None
 
     def adding(self, labels: Iterable[int]) -> Frame:
         """With these axes in empty slots, from the last."""

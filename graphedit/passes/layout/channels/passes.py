@@ -11,39 +11,24 @@ from graphedit.core.ir import scopes
 from graphedit.core.ir.load import collector_paused
 from graphedit.core.mutate.editing import group
 from graphedit.errors import EditError
-from graphedit.passes.cleanup.chains.merge import CHAINS
-from graphedit.passes.cleanup.constants.step import FOLD_CONSTANTS
-from graphedit.passes.cleanup.duplicates import REPEATED_NODES
-from graphedit.passes.cleanup.no_ops import NO_OPS
-from graphedit.passes.cleanup.shapes import SHAPES, SIZE_OPERANDS
-from graphedit.passes.fusions.attention.decompose import decompose_attention
-from graphedit.passes.fusions.rotary.decompose import decompose_rotary_embedding
 from graphedit.passes.fusions.tracing import RESHAPES
-from graphedit.passes.layout.channels.operators.linear import PRODUCTS, holds_weights
+from graphedit.passes.layout.channels.operators.linear import PRODUCTS, is_layer
+from graphedit.passes.layout.channels.preparing import prepare
 from graphedit.passes.layout.channels.propagation import propagate
 from graphedit.passes.layout.channels.windows import WINDOWS, is_2d, lift_to_2d, spatial_rank
 from graphedit.passes.layout.convolution import matmul_to_conv
 from graphedit.passes.layout.transposes import cancel_transposes
-from graphedit.passes.steps import sweep
 
 if TYPE_CHECKING:
-    from graphedit import Graph, Node
+    from graphedit import Graph
 
 LAYOUT_NODES = ("Transpose", *RESHAPES)
-# Weights must be constants, and each layer's mask the same tensor.
-_TIDYING = [FOLD_CONSTANTS, NO_OPS, SHAPES, REPEATED_NODES, CHAINS]
 
 Attempt = Callable[["Graph"], object]
 
 
 class _NoGainError(EditError):
     """Takes a round back."""
-
-
-def is_layer(node: Node) -> bool:
-    """Whether it is a product with constant weights."""
-    factors = scopes.present(node.inputs[:2]) if scopes.is_op(node, *PRODUCTS) else []
-    return len(factors) == 2 and any(map(holds_weights, factors))
 
 
 def _faults(graph: Graph) -> tuple[int, int]:
@@ -63,18 +48,8 @@ def _if_better(graph: Graph, step: Attempt) -> bool:
     return False
 
 
-def _tidy(graph: Graph) -> None:
-    sweep(graph, [SIZE_OPERANDS])
-    sweep(graph, _TIDYING)
-
-
 def _round(graph: Graph, einsum: bool) -> None:
-    _tidy(graph)
-    if any(map(is_layer, graph.find(PRODUCTS))) and graph.find(["Attention", "RotaryEmbedding"]):
-        for decompose in decompose_rotary_embedding, decompose_attention:
-            with suppress(EditError), group(graph, "channels_first"):
-                decompose(graph)
-        _tidy(graph)
+    prepare(graph)
     lift_to_2d(graph)
     for scope in scopes.all_scopes(graph):
         propagate(scope, is_2d, all_layers=True, einsum=einsum)

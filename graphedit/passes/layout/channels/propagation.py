@@ -20,7 +20,7 @@ from graphedit.passes.fusions import layer_norm, rms_norm, tracing
 from graphedit.passes.layout.channels.frames import standard
 from graphedit.passes.layout.channels.operators import general, images, linear, picking, views
 from graphedit.passes.layout.channels.operators.products import cross_product
-from graphedit.passes.layout.channels.survey import Leave, Survey, is_passable
+from graphedit.passes.layout.channels.survey import Leave, Survey
 from graphedit.passes.layout.channels.workspace import Workspace
 from graphedit.passes.layout.crossing import movable_axes
 from graphedit.rewrite.rules import DeclinedError, require
@@ -78,7 +78,10 @@ class _Walk:
         convolved = [tensor for tensor in data if tensor in space.convolved]
         if not convolved:
             return self._ways_past_views(node, axes, leave)
-        if all(map(space.is_plain, convolved)):
+        if not leave.may_spend and node not in survey.reached:
+            return []
+        keeps_four = all(len(t.proved_shape or ()) == 4 for t in scopes.present(node.outputs))
+        if all(map(space.is_plain, convolved)) and (keeps_four or not leave.may_spend):
             return [partial(self._keep_convolved, node)]
         if axes is None:
             is_resize = node.op_type in images.RESIZES
@@ -144,8 +147,7 @@ class _Walk:
         with replacing(norm) as replacement:
             replacement.finish(_NORMS[norm.op_type](norm))
         for node in scopes.in_order(reading.edited_since(scope, mark)):
-            if is_passable(node):
-                self.survey.passable.add(node)
+            self.survey.adopt(node)
             self.visit(node, leave)
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from graphedit.core.infer import inference
 from graphedit.core.ir import reading, scopes
 from graphedit.passes.fusions import tracing
+from graphedit.passes.layout.channels.forms import CHANNELS
 from graphedit.passes.layout.channels.operators.images import CHANNEL_NORMS, RESIZES
 from graphedit.passes.layout.channels.operators.linear import (
     Product,
@@ -41,7 +42,7 @@ class Leave(NamedTuple):
     may_part: bool
 
 
-def is_passable(node: Node) -> bool:
+def _is_passable(node: Node) -> bool:
     if any(tensor is not None and reading.is_annotated(tensor) for tensor in node.outputs):
         return False
     if tracing.is_op(node, *VIEWS, *CHANNEL_NORMS, *RESIZES):
@@ -61,16 +62,16 @@ class Survey:
         self.anchors = set(filter(is_anchor, nodes))
         self.linears: dict[Node, Product] = {}
         self.products: dict[Node, Product] = {}
-        self.passable = set(filter(is_passable, nodes))
+        self.passable = set(filter(_is_passable, nodes))
         for node in nodes if all_layers else ():
             if node.outputs and node.outputs[0] and not reading.is_annotated(node.outputs[0]):
                 self._note_product(node)
         # By tensor that no convolution leads to, the axis that is to be its channels.
         self.channels: dict[Tensor, int] = {}
-        self._reached = self._downstream(nodes, set())
-        self.leading_in = self._leading_in(nodes)
-        self._reached = self._downstream(nodes, self.leading_in)
-        products = {node for node in self.products if node in self._reached}
+        self.reached = self._downstream(nodes, set())
+        self.leading_in = self._leading_in(nodes) if all_layers else set()
+        self.reached = self._downstream(nodes, self.leading_in)
+        products = {node for node in self.products if node in self.reached}
         self._before_products = self._upstream(nodes, products)
         self._inside = self._upstream(nodes, {*self.anchors, *self.linears, *products})
         self.left_out = self._left_out(nodes)
@@ -83,6 +84,11 @@ class Survey:
             factors = [own.tensor for own in product[:2]]
             if not any(reading.is_initializer(t) or holds_weights(t) for t in factors):
                 self.products[node] = product
+
+    def adopt(self, node: Node) -> None:
+        """One that has been made since, in the place of a node in the layout."""
+        self.reached.add(node)
+        self.passable.update(filter(_is_passable, [node]))
 
     def leave(self, node: Node) -> Leave:
         return Leave(node in self._inside, node in self._before_products)
@@ -111,7 +117,7 @@ class Survey:
         wanted: dict[Tensor, list[object]] = {}
 
         def want(tensor: Tensor, axis: int, reader: object) -> None:
-            is_free = tensor.producer not in self._reached and not holds_weights(tensor)
+            is_free = tensor.producer not in self.reached and not holds_weights(tensor)
             if is_free and self.channels.setdefault(tensor, axis) == axis:
                 wanted.setdefault(tensor, []).append(reader)
 
@@ -119,6 +125,8 @@ class Survey:
             if (linear := self.linears.get(node)) is not None:
                 if len(channels := channel_labels(linear)) == 1:
                     want(linear.left.tensor, linear.left.labels.index(channels[0]), MOVES)
+            elif node in self.anchors:
+                want(node.inputs[0], CHANNELS, MOVES)
             elif (sources := self._sources(node)) is not None:
                 candidates.append(node)
                 for tensor, axis in sources[0]:
@@ -152,7 +160,7 @@ class Survey:
     def _left_out(self, nodes: list[Node]) -> set[Node]:
         """Those after the last layers that would only make more tensors leave the layout."""
         tail = [
-            n for n in nodes if n in self._reached and n in self.passable and n not in self._inside
+            n for n in nodes if n in self.reached and n in self.passable and n not in self._inside
         ]
         tail = [node for node in tail if node not in self.leading_in]
         # Here to move is to be left out, so that a node is only left out for a saving.
@@ -161,7 +169,7 @@ class Survey:
         def sides(some: Iterable[Node | None], otherwise: object) -> list[object]:
             return [node if node in known else otherwise for node in some]
 
-        for node in filter(self._reached.__contains__, nodes):
+        for node in filter(self.reached.__contains__, nodes):
             (own,) = sides([node], STAYS)
             for tensor in _made(node):
                 inside = self._inside, self.anchors, self.linears, self.products

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from graphedit.core.infer import inference
-from graphedit.core.ir import reading
+from graphedit.core.ir import reading, scopes
 from graphedit.ops import schemas
 from graphedit.passes.common import constant_or_zero, narrowed
 from graphedit.passes.fusions import tracing
@@ -75,9 +75,15 @@ def holds_weights(tensor: Tensor) -> bool:
     return weights.is_weight(tensor)
 
 
+def is_layer(node: Node) -> bool:
+    """Whether it is a product with constant weights."""
+    factors = scopes.present(node.inputs[:2]) if scopes.is_op(node, *PRODUCTS) else []
+    return len(factors) == 2 and any(map(holds_weights, factors))
+
+
 def linear_of(node: Node) -> Product | None:
     """With the data on the left and the weights on the right, if a Conv can stand for the node."""
-    if not tracing.is_op(node, *PRODUCTS) or not any(map(holds_weights, node.inputs[:2])):
+    if not is_layer(node):
         return None
     found, conv = product_of(node), schemas.lookup("Conv", node.graph.opset)
     # Runtimes have no Conv in float64.
@@ -143,9 +149,19 @@ def _bias(space: Workspace, node: Node, outputs: Axis) -> Tensor | None:
     addend = node.inputs[2] if node.op_type == "Gemm" and len(node.inputs) > 2 else None
     if addend is None:
         return None
-    require(node.argument("beta") == 1 and holds_weights(node.inputs[1]))
-    require(weights.is_weight(addend) and tracing.sizes_of(addend) == (size_of(outputs),))
-    return space.restore(addend)
+    beta, sizes, count = node.argument("beta"), tracing.sizes_of(addend), size_of(outputs)
+    require(holds_weights(node.inputs[1]) and weights.is_weight(addend))
+    if beta == 1 and sizes == (count,):
+        return space.restore(addend)
+    require(addend.is_constant and sizes in ((), (1,), (1, 1), (count,), (1, count)))
+    row = np.broadcast_to(addend.value.ravel(), numbers(outputs) or 1)
+    return _new_bias(space, row.astype(np.float64) * beta, addend)
+
+
+def _new_bias(space: Workspace, exact: Any, addend: Tensor) -> Tensor:
+    stored = narrowed(exact, addend.dtype)
+    require(stored is not None, "the bias does not fit its type")
+    return space.maker.array(stored, f"{addend.name}_nchw")
 
 
 def cross_linear(space: Workspace, node: Node, linear: Product, leave: Leave) -> None:
@@ -182,9 +198,10 @@ def _private_linear(tensor: Tensor) -> Node | None:
 def fold_bias(space: Workspace, add: Node, axes: Axes) -> None:
     """Into the Conv that has just been made of a product."""
     operands = [Operand(t, own or ()) for t, own in zip(add.inputs, axes.inputs, strict=True)]
-    data, addend = operands[::-1] if add.inputs[0].is_constant else operands
+    data, addend = operands[::-1] if weights.is_weight(add.inputs[0]) else operands
     linear = _private_linear(data.tensor)
-    require(addend.tensor.is_constant and linear in space.successors and data.tensor in space.moved)
+    require(weights.is_weight(addend.tensor))
+    require(linear in space.successors and data.tensor in space.moved)
     frame, convs = (
         data.frame(space),
         [producer(piece) for piece in space.stored(data.tensor).pieces],
@@ -194,14 +211,13 @@ def fold_bias(space: Workspace, add: Node, axes: Axes) -> None:
     require(all(size in (1, frame.sizes.get(label)) for label, size in addend.sizes.items()))
     require(own.digits == own.slots[CHANNELS], "it has more than one value for each channel")
     source = plain(tracing.sizes_of(addend.tensor)).renamed(addend.labels)
-    values = weights.spread(addend.tensor, source, Form((channels,))).ravel()
-    earlier = constant_or_zero(convs[0], 2)
-    total: Any = (
-        None if earlier is None else narrowed(earlier + values.astype(np.float64), values.dtype)
-    )
-    require(total is not None)
-    is_as_given = len(convs[0].inputs) < 3 and np.array_equal(total, addend.tensor.value)
-    bias = addend.tensor if is_as_given else space.maker.array(total, f"{addend.tensor.name}_nchw")
+    if source.slots == (channels,) and len(convs[0].inputs) < 3:
+        bias = space.restore(addend.tensor)
+    else:
+        earlier = constant_or_zero(convs[0], 2)
+        require(addend.tensor.is_constant and earlier is not None)
+        values = weights.spread(addend.tensor, source, Form((channels,)))
+        bias = _new_bias(space, earlier + values.astype(np.float64), addend.tensor)
     for conv in convs:
         conv.set_input(2, bias)
     space.successors[add] = None
