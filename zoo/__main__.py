@@ -6,6 +6,7 @@ from argparse import ArgumentParser
 from zoo import cache, catalog, tables
 from zoo.arguments import parsed
 from zoo.fitting.table import fitting
+from zoo.layout import layout
 from zoo.optimizing.table import PEER_CHOICES, optimizing
 
 SHOWN_FAULTS = 20
@@ -13,6 +14,7 @@ TABLES = {
     "sizes": tables.sizes,
     "fixing": tables.fixing,
     "fusions": tables.fusions,
+    "layout": layout,
     "optimizing": optimizing,
     "fitting": fitting,
 }

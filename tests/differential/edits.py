@@ -452,6 +452,14 @@ def fit_rank(trial):
     _fit(trial, target.without(*trial.rng.sample(own, min(len(own), 2))), partial=True)
 
 
+def fit_nchw(trial):
+    """With and without Einsum, at fixed and at free sizes."""
+    target = trial.pick([ge.targets.conv_npu, *[ge.Target("chip", layout="nchw")] * 2])
+    if target.static:
+        _fix_inputs(trial, trial.pick(trial.runs))
+    _fit(trial, target.without("Einsum") if trial.rng.random() < 0.3 else target, partial=True)
+
+
 EDITS = {name: partial(one_pass, name) for name in ge.passes.__all__} | {
     edit.__name__: edit
     for edit in (
@@ -460,6 +468,6 @@ EDITS = {name: partial(one_pass, name) for name in ge.passes.__all__} | {
         *(split, merge, save_and_load, check, slices, relayout, assume, to_function),
         share_function,
         there_and_back,
-        *(optimize, fit_without, fit_static, fit_rank),
+        *(optimize, fit_without, fit_static, fit_rank, fit_nchw),
     )
 }

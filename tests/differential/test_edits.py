@@ -15,8 +15,8 @@ from tests.differential.judge import UnjudgedError
 # For each edit: how many graphs it gets, and how many of them it must change, and rightly so.
 FLOORS = {
     "cancel_transposes": (150, 50),
-    "channels_first": (50, 25),
-    "conv1d_to_conv2d": (80, 4),
+    "channels_first": (30, 8),
+    "conv1d_to_conv2d": (40, 2),
     "decompose_gelu": (200, 5),
     "decompose_hard_swish": (300, 12),
     "decompose_layer_norm": (200, 8),
@@ -80,6 +80,9 @@ FAMILY_FLOORS = {
     ("layers", "fold_batch_norm"): (300, 12),
     ("layers", "fold_into_weights"): (320, 180),
     ("layers", "optimize"): (85, 45),
+    ("layouts", "channels_first"): (75, 55),
+    ("layouts", "conv1d_to_conv2d"): (40, 4),
+    ("layouts", "fit_nchw"): (15, 10),
     ("constants", "fold_constants"): (40, 35),
     ("constants", "optimize"): (120, 105),
     ("ranks", "reduce_rank"): (60, 52),
@@ -101,7 +104,7 @@ def verdicts(name, count, family=None):
 
 
 def marks(family, name):
-    has_opset_23 = family == "blocks" or name == "pack_attention_heads"
+    has_opset_23 = family in ("blocks", "layouts") or name == "pack_attention_heads"
     return [pytest.mark.needs(onnxruntime="1.32")] * has_opset_23
 
 

@@ -17,6 +17,7 @@ from graphedit.passes.layout.channels.converting import Stored
 from graphedit.passes.layout.channels.forms import (
     CHANNELS,
     HEIGHT,
+    WIDTH,
     Form,
     numbers,
     plain,
@@ -140,7 +141,13 @@ def _data_frame(space: Workspace, linear: Product, leave: Leave) -> Frame:
             rest = rest.with_slot((vacated or empty)[-1], others)
         else:
             return usual
-    return frame._replace(form=rest.with_slot(CHANNELS, own))
+    frame = frame._replace(form=rest.with_slot(CHANNELS, own))
+    if rest.slots[WIDTH] or space.is_free(data.tensor, frame.form_of(data)):
+        return frame
+    # It moves anyway, so its tokens go where the others have theirs.
+    return frame._replace(
+        form=frame.form.with_slot(WIDTH, rest.slots[HEIGHT]).with_slot(HEIGHT, ())
+    )
 
 
 def _bias(space: Workspace, node: Node, outputs: Axis) -> Tensor | None:
