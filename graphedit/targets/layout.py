@@ -61,16 +61,19 @@ def is_due(graph: Graph, target: Target) -> bool:
     return target.layout is not None and any(causes(target, node) for node in order.walk(graph))
 
 
-def arrange(graph: Graph, target: Target) -> None:
-    """Inside a step: `channels_first`, at an opset that has what attention needs."""
-    einsum = _takes_einsum(target)
-    if einsum and graph.opset < FIRST_FOR_EINSUM and graph.find("Softmax"):
+def make_room(graph: Graph, target: Target) -> None:
+    """Inside a step: raise the opset to one that has what attention needs."""
+    if _takes_einsum(target) and graph.opset < FIRST_FOR_EINSUM and graph.find("Softmax"):
         label = f"convert_opset {FIRST_FOR_EINSUM}"
         with suppress(EditError), recurring_part(graph, label), group(graph, label):
             step_across(graph, FIRST_FOR_EINSUM)
             note(graph, f"The opset rose to {FIRST_FOR_EINSUM}, where Softmax takes any axis.")
+
+
+def arrange(graph: Graph, target: Target) -> None:
+    """Inside a step."""
     with recurring_part(graph, "channels_first"):
-        passes.channels_first(graph, einsum=einsum)
+        passes.channels_first(graph, einsum=_takes_einsum(target))
 
 
 def _reached(nodes: list[Node], neighbours: Callable[[Node], Iterable[Node | None]]) -> set[Node]:

@@ -219,3 +219,13 @@ def test_conv1d_to_conv2d_leaves_products_and_takes_computed_and_quantized_kerne
     changed(g, step=conv1d_to_conv2d)
     assert {t.producer.op_type for t in g.node("n_b").inputs} == {"DequantizeLinear"}
     assert ops(g)["MatMul"] == 1 and g.node("n_c").inputs[0] is g.node("n_b").output
+
+
+@pytest.mark.parametrize(("order", "lookups"), [("0, 1, 2, 3", 0), ("0, 2, 1, 3", 1)])
+def test_a_mask_that_is_looked_up_in_its_own_order_is_only_reshaped(order, lookups):
+    g = graph(
+        f"""(float[2,2] m, float[2,2,4] x) => (float[2,2,4] y) <int64[2,2] grid = {{{order}}}> {{
+        rows = Flatten<axis = 2>(m) mask = Gather(rows, grid) a = MatMul(x, w) y = Mul(a, mask) }}""",
+        w=floats(4, 4),
+    )
+    assert ops(changed(g))["Gather"] == lookups

@@ -55,6 +55,7 @@ def test_attention_is_matmul_where_einsum_would_not_do(target):
 def test_the_opset_rises_for_a_softmax_over_the_channels():
     g = fitted(ge.example().convert_opset(11), NCHW)
     assert g.opset == 13 and ops(g)["Einsum"] == 2 and g.inputs[0].shape[1] == "length"
+    assert not ge.example().convert_opset(11).apply(ge.passes.channels_first).audit(NCHW)
 
 
 def test_an_audit_names_layers_and_windows():

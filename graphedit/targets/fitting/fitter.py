@@ -132,6 +132,7 @@ class Fitter:
         if layout.is_due(graph, self.target):
             with recurring_part(graph, "inline_functions"):
                 self._inline_calls(everywhere=True)
+            layout.make_room(graph, self.target)
             with recurring_part(graph, "lower"):  # Once for all heads.
                 found = self.blockers
                 finite_masks(graph, lambda node: found.objection(node) is not None)

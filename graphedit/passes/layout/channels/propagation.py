@@ -21,7 +21,7 @@ from graphedit.passes.layout.channels.frames import standard
 from graphedit.passes.layout.channels.operators import general, images, linear, picking, views
 from graphedit.passes.layout.channels.operators.products import cross_product
 from graphedit.passes.layout.channels.survey import Leave, Survey
-from graphedit.passes.layout.channels.workspace import Workspace
+from graphedit.passes.layout.channels.workspace import Workspace, producer
 from graphedit.passes.layout.crossing import movable_axes
 from graphedit.rewrite.rules import DeclinedError, require
 
@@ -174,5 +174,6 @@ def propagate(
             walk.visit(node, survey.leave(node))
             for tensor in outputs:
                 if not reading.is_removed(tensor) and tensor.is_output:
-                    walk.space.restore(tensor)
+                    with Site(producer(tensor)):
+                        walk.space.restore(tensor)
         walk.space.finish()

@@ -20,12 +20,15 @@ if TYPE_CHECKING:
     from graphedit.storage.arrays import Array
 
 _CONVERSIONS = ("DequantizeLinear", "QuantizeLinear", "Cast")
+_MOST_CONVERSIONS = 4
 
 
-def is_weight(tensor: Tensor) -> bool:
+def is_weight(tensor: Tensor, depth: int = _MOST_CONVERSIONS) -> bool:
     """Whether it is a constant, or one that is only converted as the model runs."""
-    node = None if tensor.is_constant else tracing.maker(tensor, *_CONVERSIONS)
-    return tensor.is_constant or (node is not None and all(map(is_weight, tracing.operands(node))))
+    if tensor.is_constant or not depth:
+        return tensor.is_constant
+    node = tracing.maker(tensor, *_CONVERSIONS)
+    return node is not None and all(is_weight(t, depth - 1) for t in tracing.operands(node))
 
 
 def _dims(form: Form) -> tuple[int, ...]:
