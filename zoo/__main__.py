@@ -8,6 +8,7 @@ from zoo.arguments import parsed
 from zoo.fitting.table import fitting
 from zoo.layout import layout
 from zoo.optimizing.table import PEER_CHOICES, optimizing
+from zoo.quantized import quantized
 
 SHOWN_FAULTS = 20
 TABLES = {
@@ -17,6 +18,7 @@ TABLES = {
     "layout": layout,
     "optimizing": optimizing,
     "fitting": fitting,
+    "quantized": quantized,
 }
 
 

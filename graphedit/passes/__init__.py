@@ -1,7 +1,7 @@
 """Ready-made passes for `Graph.apply`. They are written to be copied from.
 
-Each takes a graph and returns it, works inside bodies, is exact up to rounding, and changes
-nothing more when it runs again.
+Each takes a graph and returns it, works inside bodies, and changes nothing more when it runs
+again. All but `strip_quantization` are exact up to rounding, and keep quantized units whole.
 """
 
 from graphedit.passes.cleanup.chains.merge import merge_chains
@@ -11,6 +11,7 @@ from graphedit.passes.cleanup.freezing import freeze_initializers
 from graphedit.passes.cleanup.heads import pack_attention_heads
 from graphedit.passes.cleanup.idle import remove_identities, remove_unused
 from graphedit.passes.cleanup.no_ops import remove_no_ops
+from graphedit.passes.cleanup.quantization import strip_quantization
 from graphedit.passes.cleanup.shapes import fold_shapes
 from graphedit.passes.fusions.activations import (
     decompose_gelu,
@@ -65,4 +66,5 @@ __all__ = [
     "remove_identities",
     "remove_no_ops",
     "remove_unused",
+    "strip_quantization",
 ]

@@ -16,6 +16,7 @@ from graphedit.edits.replace import Replacement
 from graphedit.ops import facts
 from graphedit.rewrite.rules import require
 from graphedit.storage import arrays
+from graphedit.transforms.quantized import units
 
 if TYPE_CHECKING:
     from graphedit import Graph, Match, Node, Tensor
@@ -102,7 +103,7 @@ def bias_after(node: Node) -> tuple[Node, Any] | None:
     if add is None or (add.domain, add.op_type) != ("", "Add") or add.attrs:
         return None
     bias = add.inputs[add.inputs[0] is node.output]
-    if not weights.is_constant or len(weights.proved_shape) < 2 or not bias.is_constant:
+    if not units.is_weight(weights) or len(weights.proved_shape or ()) < 2 or not bias.is_constant:
         return None
     columns = weights.proved_shape[0 if node.argument("transB") else -1]
     value = bias.value
@@ -138,8 +139,9 @@ def decompose_each(
     """Replace each sound node of this operator by what `spelled_out` builds for its outputs."""
 
     def decompose(node: Node) -> None:
-        with replacing(node) as replacement:
-            replacement.finish(spelled_out(node))
+        if not units.is_spared(node):
+            with replacing(node) as replacement:
+                replacement.finish(spelled_out(node))
 
     graph.find(op_type, where=is_sound).each(decompose)
     return graph

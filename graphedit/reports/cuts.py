@@ -12,7 +12,8 @@ from graphedit.display.card import Card, Listing, Shown, Table, brief, byte_coun
 from graphedit.edits.copying import HoldsHandles
 from graphedit.edits.files import require_model
 from graphedit.edits.selection import Handles
-from graphedit.transforms.split import static_tensors
+from graphedit.transforms.quantized import units
+from graphedit.transforms.split import Reads, static_tensors
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -102,12 +103,23 @@ def _along_the_longest_path(graph: Graph, static: set[Tensor]) -> Iterator[tuple
 def cut_points(graph: Graph) -> CutPoints:
     """Good places to `split`: where the fewest tensors cross, one before each block of weights.
 
+    None lies inside a quantized unit.
+
     >>> ge.example().cut_points().names
     ['Add_0_output', 'LayerNormalization_0_output']
     """
     static = static_tensors(require_model(graph, "cut_points()"))
-    steps = list(_along_the_longest_path(graph, static))
-    unread = Counter(t for node, _ in steps for t in scopes.reads(node))
+    crossing = Reads(static)
+    steps = [
+        (node, is_on_path)
+        for node, is_on_path in _along_the_longest_path(graph, static)
+        if not crossing.is_shared(node) or node.output in static
+    ]
+    reads = {
+        node: [*crossing(node), *(t for t in scopes.reads(node) if t in static)]
+        for node, _ in steps
+    }
+    unread = Counter(tensor for node, _ in steps for tensor in reads[node])
     unread.update(graph.outputs)
     inner = {node: sum(map(weight_counts.bytes_in, scopes.bodies(node))) for node, _ in steps}
     size = {tensor: weight_counts.weight_bytes(tensor) for tensor in unread}
@@ -117,7 +129,7 @@ def cut_points(graph: Graph) -> CutPoints:
     seen: set[Tensor] = set()
     for node, is_on_path in steps[:-1]:
         before, after = before + inner[node], after - inner[node]
-        for tensor in scopes.reads(node):
+        for tensor in reads[node]:
             unread[tensor] -= 1
             before += 0 if tensor in seen else size[tensor]
             seen.add(tensor)
@@ -126,9 +138,14 @@ def cut_points(graph: Graph) -> CutPoints:
                 live.pop(tensor, None)
         made = [t for t in scopes.present(node.outputs) if unread[t] and t not in static]
         live.update(dict.fromkeys(made))
-        if is_on_path and made and len(live) <= _MOST_CROSSING:
+        if is_on_path and made and len(live) <= _MOST_CROSSING and not _is_in_unit(made[0]):
             found.append(CutPoint(made[0], Handles(live), before, after))
     return CutPoints(_best(found, total))
+
+
+def _is_in_unit(tensor: Tensor) -> bool:
+    """Also where no unit ends, the integers that follow are the better cut."""
+    return bool(units.dequantizer_of(tensor) or units.quantizers_of(tensor))
 
 
 def _best(found: list[CutPoint], total: int) -> list[CutPoint]:

@@ -11,7 +11,8 @@ from graphedit import limits
 from graphedit.core.infer import inference
 from graphedit.core.ir import reading, scopes
 from graphedit.core.ir.state import NodeState
-from graphedit.core.mutate import build, primitives, wiring
+from graphedit.core.mutate import build, wiring
+from graphedit.core.mutate.editing import edit
 from graphedit.edits.replace import Replacement, is_standard
 from graphedit.errors import RunError
 from graphedit.ops import facts
@@ -20,6 +21,7 @@ from graphedit.passes.common import SMALL_BYTES, byte_count, is_built_in, replac
 from graphedit.rewrite.rules import require
 from graphedit.storage import arrays
 from graphedit.targets.lowerings.registry import Lowering
+from graphedit.transforms.quantized import mending, units
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
@@ -33,8 +35,7 @@ def mark(graph: Graph) -> int:
 
 
 def added_since(graph: Graph, start: int) -> list[Node]:
-    added = primitives.nodes_added_since(reading.document(graph), start)
-    return scopes.in_order({node for node in added if not reading.is_removed(node)})
+    return mending.fresh_since(graph, start)
 
 
 def touched_since(graph: Graph, start: int) -> set[Node]:
@@ -79,7 +80,7 @@ def apply(lowering: Lowering, node: Node) -> None:
     for tensor in scopes.present(node.inputs):
         is_typed = inference.fact(tensor).is_typed
         require(is_typed, f"the element type of {tensor.name!r} is not known")
-    start = mark(scope)
+    start, is_quantized = mark(scope), any(map(units.dequantizer_of, read))
     with replacing(node) as replacement:
         results = results_of(lowering, replacement)
         kept = {t.producer for t in (*results, *node.outputs) if t is not None}
@@ -89,6 +90,9 @@ def apply(lowering: Lowering, node: Node) -> None:
     for each in added_since(scope, start):
         if not reading.is_removed(each):
             fold(each, SMALL_BYTES)
+    if is_quantized:
+        with edit(scope, "lay weights out"):
+            mending.lay_out_weights(added_since(scope, start))
     drop_unused_makers(list(read))
 
 

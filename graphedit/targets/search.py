@@ -9,7 +9,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphedit.core.infer import inference
-from graphedit.core.ir import constants, order, reading
+from graphedit.core.ir import constants, order, reading, scopes
 from graphedit.core.mutate import build
 from graphedit.core.mutate.editing import group, note
 from graphedit.display.card import count
@@ -25,9 +25,10 @@ from graphedit.targets import applying, definitions
 from graphedit.targets.lowerings.operands import afford
 from graphedit.targets.lowerings.registry import Lowering, operator_name
 from graphedit.targets.routes import Routes
+from graphedit.transforms.quantized import mending, units
 
 if TYPE_CHECKING:
-    from graphedit import Graph, Node
+    from graphedit import Graph, Node, Tensor
 
 # Before it, arithmetic broadcast by other rules.
 FIRST_OPSET = 7
@@ -74,11 +75,45 @@ class Search:
         self._is_hopeless, self._retypings = is_hopeless, Retypings()
         self._used: list[tuple[str, Lowering | Rule]] = []
         self._failures = 0
+        # The operator of the unit that has to stay whole, and by operator those that could not.
+        self._unit: Node | None = None
+        self._broken: Counter[str] = Counter()
 
     def mend(self, node: Node) -> str | None:
         """None if it can stay or has been replaced, and else why not."""
         self._failures = 0
-        return self._mend(node, ())
+        if reading.is_removed(node) or not units.needs_integers(node):
+            return self._mend(node, ())
+        return self._mend_quantized(node)
+
+    def _mend_quantized(self, node: Node) -> str | None:
+        """A route that keeps the node's unit whole is worth more than a shorter one."""
+        operator, self._unit = operator_name(node), units.operator_of(node)
+        if self._unit is None:
+            with group(node.graph, "lower"), mending.keeping_unit(node):
+                return self._mend(node, ())
+        try:
+            if self._mend(node, ()) is None:
+                return None
+        finally:
+            self._unit, self._failures = None, 0
+        if (reason := self._mend(node, ())) is None:
+            self._broken[operator] += 1
+        return reason
+
+    def _require_unit(
+        self, node: Node, operator: str, way: _Way, start: int, results: list[Tensor]
+    ) -> None:
+        assert self._unit is not None
+        scope, is_operator = reading.last_scope(node), self._unit is node
+        if is_operator:
+            mending.mend(scope, start, results)
+        made = applying.added_since(scope, start)
+        is_whole = mending.is_whole(made) and (is_operator or units.is_unit(self._unit))
+        if not is_whole and isinstance(way.source, Rule):
+            self._broken[operator] += 1
+        elif not is_whole:
+            raise DeclinedError("it would break a quantized unit")
 
     def apply_rule(self, rule: Rule, root: Node) -> None:
         """Rewrite at a node that may itself stay, if all that comes of it can stay too."""
@@ -144,7 +179,7 @@ class Search:
     def _attempt(self, way: _Way, node: Node, path: tuple[object, ...]) -> str | None:
         """Gives "" if the way does not apply there."""
         scope, operator, used = node.graph, operator_name(node), len(self._used)
-        start, source = applying.mark(scope), way.source
+        start, source, results = applying.mark(scope), way.source, scopes.present(node.outputs)
         is_retouch = isinstance(source, Lowering) and operator in source.always and not source.nests
         against = self._complaints(node) if is_retouch and not way.may_detour else set()
         try:
@@ -153,7 +188,7 @@ class Search:
                 if applying.mark(scope) == start:
                     return ""
                 self._used += [(operator, way.source)] if way.source else []
-                made = applying.added_since(scope, start)
+                made = [n for n in applying.added_since(scope, start) if not _gives_weights(n)]
                 again = (each for each in made if against and operator_name(each) == operator)
                 if any(against <= self._complaints(each) for each in again):
                     raise _DetourError
@@ -162,6 +197,8 @@ class Search:
                         raise _DeadEndError(_through(each, reason))
                 if not path:
                     afford(nodes=len(applying.added_since(scope, start)))
+                if not path and self._unit is not None:
+                    self._require_unit(node, operator, way, start, results)
         except _DetourError:
             del self._used[used:]
             raise
@@ -188,7 +225,19 @@ class Search:
                 text += f" It holds where {source.holds}." * bool(source.holds)
                 text += f" It is approximate: off by {source.error}." * bool(source.error)
             note(graph, text)
-        self._used, self._retypings = [], Retypings()
+        for operator, times in self._broken.items():
+            note(
+                graph,
+                f"{count(times, 'quantized unit')} of {operator} now "
+                f"{'computes' if times == 1 else 'compute'} in floats: no lowering leaves a "
+                "single operator between DequantizeLinear and QuantizeLinear.",
+            )
+        self._used, self._broken, self._retypings = [], Counter(), Retypings()
+
+
+def _gives_weights(node: Node) -> bool:
+    """Weights that were laid out anew are dequantized as before, which is no new fault."""
+    return units.is_dequantizer(node) and units.is_weight(node.output)
 
 
 def _through(made: Node, reason: str) -> str:

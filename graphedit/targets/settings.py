@@ -14,6 +14,7 @@ from graphedit.ops import runtime_schemas, schemas
 from graphedit.storage import arrays
 from graphedit.targets import implied, measures, names
 from graphedit.targets.implied import NotProvedError
+from graphedit.transforms.quantized import units
 
 if TYPE_CHECKING:
     from graphedit.node import Node
@@ -97,8 +98,10 @@ def _holder(node: Node, name: str) -> tuple[AttributeProto | None, Tensor | None
 
 
 def require_constant(node: Node, name: str) -> None:
-    """Reads no weight. An absent setting is as good as a constant."""
-    _require_constant(*_holder(node, name))
+    """Reads no weight. An absent setting is as good as a constant, and so are quantized weights."""
+    attribute, tensor = _holder(node, name)
+    is_quantized = tensor is not None and units.dequantizer_of(tensor) and units.is_weight(tensor)
+    _require_constant(attribute, None if is_quantized else tensor)
 
 
 def _require_constant(attribute: AttributeProto | None, tensor: Tensor | None) -> None:

@@ -18,11 +18,15 @@ from graphedit.errors import EditError
 from graphedit.ops import schemas
 from graphedit.storage import arrays
 from graphedit.storage.arrays import Array
+from graphedit.transforms.quantized import mending, units
+from graphedit.transforms.quantized.integer_products import INTEGER_PRODUCTS, IntegerConv
+from graphedit.transforms.quantized.weights import QuantizedWeights, shared_constant
 
 if TYPE_CHECKING:
     from graphedit.node import Node
     from graphedit.tensor import Tensor
 
+PRODUCTS = ("MatMul", "Gemm", *INTEGER_PRODUCTS)
 _END = 2**63 - 1
 # From this opset on, a Gemm's A need not be a matrix.
 _GEMM_OF_ANY_RANK = 29
@@ -35,14 +39,15 @@ class _Product:
     data: Tensor
     source: Tensor
     # [outputs, inputs]
-    matrix: Array
+    matrix: Array | QuantizedWeights
     # The axis that is summed over: -1 if the weights are on the right, -2 if on the left.
     axis: int
     rank: int | None
     weight_rank: int
     transposes_data: bool = False
-    bias: Array | None = None
+    bias: Array | Tensor | None = None
     addend: Tensor | None = None
+    integer_conv: IntegerConv | None = None
 
 
 def to_conv(node: Node, *, adapt: bool = True) -> Node:
@@ -53,15 +58,31 @@ def to_conv(node: Node, *, adapt: bool = True) -> Node:
     `[B,H,W,C]` as `[B,C,H,W]`. A Flatten of `[N,C,H,W]` in front is absorbed into an HxW kernel.
     `adapt=False` adds no layout nodes, for activations that are NCHW already.
 
+    Quantized weights stay integers, and layout nodes go outside a quantized unit. MatMulInteger
+    becomes ConvInteger, and QLinearMatMul QLinearConv.
+
     >>> ge.example().node("MatMul_3").to_conv().inputs[0].shape
     ('batch', 16, 1, 'length')
     """
-    with editing(node, "to_conv"), Replacement(node) as replacement, ExitStack() as stack:
+    with editing(node, "to_conv"), mending.keeping_unit(node):
+        return replace_by_conv(node, adapt=adapt)
+
+
+def replace_by_conv(node: Node, *, adapt: bool = True) -> Node:
+    """Inside an edit. The layout nodes are still inside a quantized unit."""
+    with Replacement(node) as replacement, ExitStack() as stack:
         product = _read(node)
+        if product.addend is not None and units.is_unit(node):
+            raise _refusal(
+                node,
+                "its C is not one value per output channel, and an Add would break its quantized "
+                "unit. Apply passes.strip_quantization first",
+            )
         if adapt and product.rank is None:  # Inference cannot follow the Reshapes for that.
             stack.enter_context(declaring.keeping_output_ranks(node.graph))
         builder = _Builder(node, product)
         flatten = product.data.producer
+        makers = [t.producer for t in scopes.present(node.inputs) if _is_computed_weight(t)]
         if not adapt:
             if product.addend is not None:
                 raise _refusal(
@@ -75,6 +96,7 @@ def to_conv(node: Node, *, adapt: bool = True) -> Node:
         else:
             result = builder.adapted()
         replacement.finish([builder.add_addend(result)], successor=builder.conv)
+        wiring.drop_if_dead(makers, upstream=True)
         if adapt and scopes.is_op(flatten, "Flatten", "Reshape"):
             wiring.drop_if_dead([flatten], upstream=True)
     return builder.conv
@@ -84,6 +106,10 @@ def as_convolution(node: Node) -> Tensor:
     """Builds the node's result with a 1x1 Conv and layout nodes, inside a replacement of it."""
     builder = _Builder(node, _read(node))
     return builder.add_addend(builder.adapted())
+
+
+def _is_computed_weight(tensor: Tensor) -> bool:
+    return not tensor.is_constant and units.is_weight(tensor)
 
 
 def _numbers(sizes: Sequence[object] | None) -> list[int] | None:
@@ -97,7 +123,7 @@ def _refusal(node: Node, reason: str) -> EditError:
 
 
 def _read(node: Node) -> _Product:
-    if not scopes.is_op(node, "MatMul", "Gemm") or build.violation(node):
+    if not scopes.is_op(node, *PRODUCTS) or build.violation(node):
         raise _refusal(node, "only a valid MatMul or Gemm can. Narrow the selection")
     for setting in reading.node_proto(node).attribute:
         if setting.ref_attr_name:
@@ -106,17 +132,17 @@ def _read(node: Node) -> _Product:
                 f"each call of its function sets its {setting.name}. Apply "
                 "passes.inline_functions first",
             )
-    left, right = scopes.present(node.inputs[:2])
-    on_right = right.is_constant
-    data, source = (left, right) if on_right else (right, left)
-    if not source.is_constant:
+    left, right = node.inputs[0], node.inputs[3 if node.op_type == "QLinearMatMul" else 1]
+    weights = _weights(right)
+    data, source = (left, right) if (on_right := weights is not None) else (right, left)
+    if (weights := weights if on_right else _weights(left)) is None:
         raise _refusal(
             node,
             f"neither {left.name!r} nor {right.name!r} is a constant, and a Conv needs constant "
             "weights. If they follow from constants, apply passes.fold_constants first",
         )
-    weights = source.value
-    conv = schemas.require("Conv", node.graph.opset, "")
+    is_integer = node.op_type in INTEGER_PRODUCTS
+    conv = None if is_integer else schemas.require("Conv", node.graph.opset, "")
     if conv and arrays.elem_type(weights.dtype) not in conv.allowed_elems("T"):
         raise _refusal(
             node, f"a Conv cannot compute in {weights.dtype}. Cast to a float type first"
@@ -129,8 +155,8 @@ def _read(node: Node) -> _Product:
             f"its weights, of shape {list(weights.shape)}, are a batch of matrices, and a Conv "
             "applies one everywhere. Split it into one MatMul for each",
         )
-    matrix = weights.reshape(1, -1) if weights.ndim == 1 else weights.reshape(weights.shape[-2:])
-    matrix = matrix.T if on_right and weights.ndim > 1 else matrix
+    matrix = weights.reshape(*(1, *weights.shape)[-2:])
+    matrix = matrix.transpose() if on_right and weights.ndim > 1 else matrix
     dims = data.proved_shape
     rank = None if dims is None else len(dims)
     product = _Product(data, source, matrix, -1 if on_right else -2, rank, weights.ndim)
@@ -138,7 +164,16 @@ def _read(node: Node) -> _Product:
         _read_gemm(node, product)
     elif product.rank == 0 or (product.rank is None and weights.ndim > 2):
         raise _rank_refusal(node, data)
+    if is_integer:
+        try:
+            product.integer_conv = IntegerConv.of(node, matrix.shape[0], on_right=on_right)
+        except EditError as error:
+            raise _refusal(node, str(error)) from None
     return product
+
+
+def _weights(tensor: Tensor) -> Array | QuantizedWeights | None:
+    return tensor.value if tensor.is_constant else QuantizedWeights.of(tensor)
 
 
 def _rank_refusal(node: Node, data: Tensor) -> EditError:
@@ -170,16 +205,34 @@ def _read_gemm(node: Node, product: _Product) -> None:
         raise _rank_refusal(node, product.data)
     # A vector has nothing to transpose.
     product.transposes_data = flips_data and product.rank != 1
-    matrix = product.matrix.T if flips_weights and product.weight_rank > 1 else product.matrix
-    product.matrix = _scaled(node, matrix, "alpha")
+    is_flipped = flips_weights and product.weight_rank > 1
+    matrix = product.matrix.transpose() if is_flipped else product.matrix
+    product.matrix = _times_alpha(node, matrix)
     addend = node.inputs[2] if len(node.inputs) > 2 else None
     if addend is None or not constants.attribute(node, "beta"):
         return
-    value = np.atleast_2d(addend.value) if addend.is_constant else None
-    if value is not None and value.size == value.shape[product.axis] in (1, len(matrix)):
-        product.bias = np.broadcast_to(_scaled(node, value, "beta").reshape(-1), matrix.shape[:1])
-    else:
+    given, channels = _weights(addend), matrix.shape[:1]
+    if given is None or not given.size == (1, 1, *given.shape)[product.axis] in (1, *channels):
         product.addend = addend
+        return
+    if isinstance(given, QuantizedWeights):
+        # Runtimes take its scale to be the data's times the weights', so it cannot be scaled alone.
+        if constants.attribute(node, "alpha") == constants.attribute(node, "beta") == 1:
+            row = given.moved(lambda array: np.broadcast_to(array.reshape(-1), channels))
+            is_ready = given.shape == channels and units.dequantizer_of(addend)
+            product.bias = addend if is_ready else row.build(node.graph, "row")
+            return
+        given = given.floats()
+    product.bias = np.broadcast_to(_scaled(node, given, "beta").reshape(-1), channels)
+
+
+def _times_alpha(node: Node, matrix: Array | QuantizedWeights) -> Array | QuantizedWeights:
+    if isinstance(matrix, np.ndarray):
+        return _scaled(node, matrix, "alpha")
+    alpha = constants.attribute(node, "alpha")
+    if (scaled := matrix if alpha == 1 else matrix.times(np.array(alpha))) is None:
+        raise _refusal(node, f"its scales times alpha do not fit {matrix.scales.dtype}")
+    return scaled
 
 
 def _flattened_image(product: _Product) -> Tensor | None:
@@ -191,7 +244,11 @@ def _flattened_image(product: _Product) -> Tensor | None:
     image, is_matrix = flatten.inputs[0], product.weight_rank == 2
     dims = image.proved_shape if image and is_matrix else None
     sizes = _numbers(dims[1:]) if dims and len(dims) == 4 else None
-    return image if sizes and math.prod(sizes) == product.matrix.shape[1] else None
+    matrix = product.matrix
+    if not sizes or math.prod(sizes) != matrix.shape[1]:
+        return None
+    is_listable = isinstance(matrix, np.ndarray) or matrix.reshape(-1, *sizes).granularity()
+    return image if is_listable else None
 
 
 class _Builder:
@@ -199,7 +256,8 @@ class _Builder:
 
     def __init__(self, node: Node, product: _Product) -> None:
         self.node, self.product, self.scope = node, product, node.graph
-        self.outputs, self.inputs = product.matrix.shape
+        self.outputs: int = product.matrix.shape[0]
+        self.inputs: int = product.matrix.shape[1]
         self.weight_rank = product.weight_rank
 
     def emit(self, op_type: str, *inputs: object, **attrs: Any) -> Tensor:
@@ -216,20 +274,20 @@ class _Builder:
         """With `dims`, the kernel covers an image of that shape."""
         sizes = _numbers(dims and dims[1:]) or [self.inputs, 1, 1]
         kernel = self._kernel(self.product.matrix.reshape(self.outputs, *sizes))
-        inputs = [image, kernel, self.product.bias]
-        self.conv = build.make(self.scope, "Conv", inputs, {"kernel_shape": sizes[1:]})
+        op_type, inputs = "Conv", [image, kernel, self.product.bias]
+        if (form := self.product.integer_conv) is not None:
+            op_type, inputs = form.op_type, form.with_operands(image, kernel)
+        self.conv = build.make(self.scope, op_type, inputs, {"kernel_shape": sizes[1:]})
         return build.only_output(self.conv)
 
-    def _kernel(self, array: Array) -> Tensor:
-        """Nodes that shared their weights come to share a kernel."""
-        source = self.product.source
-        name = f"{source.name}_kernel"
-        earlier = scopes.visible(self.scope, name)
-        if earlier is not None and earlier.is_constant:
-            value = earlier.value
-            if value.dtype == array.dtype and np.array_equal(value, array):
-                return earlier
-        return build.new_constant(source.graph, array, name)
+    def _kernel(self, weights: Array | QuantizedWeights) -> Tensor:
+        if isinstance(weights, np.ndarray):
+            form = self.product.integer_conv
+            array = weights if form is None else form.kernel(weights)
+            return shared_constant(self.scope, self.product.source, array, "kernel")
+        if (kernel := weights.build(self.scope, "kernel")) is None:
+            raise _refusal(self.node, "the scales of its weights lie along no one axis of a kernel")
+        return kernel
 
     def adapted(self) -> Tensor:
         rank = self.product.rank

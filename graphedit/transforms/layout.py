@@ -17,6 +17,7 @@ from graphedit.errors import EditError
 from graphedit.ops import Trait
 from graphedit.ops.apply import attempt
 from graphedit.ops.facts import Fact
+from graphedit.transforms.quantized import mending
 
 if TYPE_CHECKING:
     from graphedit.node import Node
@@ -96,12 +97,13 @@ def wrap_transpose(node: Node, before: Sequence[int], after: Sequence[int] | Non
     """Transpose the node's input by `before`, and its output by `after`, by default the inverse.
 
     Inputs that share the first one's layout are transposed too, constants as a copy: those of
-    Concat, for one, and of operators that broadcast. Attributes stay as they are. Returns the node.
+    Concat, for one, and of operators that broadcast. Attributes stay as they are, and a quantized
+    unit stays whole. Returns the node.
 
     >>> ge.example().node("Softmax_0").wrap_transpose([0, 2, 1]).set_attrs(axis=1).producers.names
     ['Transpose']
     """
-    with nodes.editing(node, "wrap_transpose"):
+    with nodes.editing(node, "wrap_transpose"), mending.keeping_unit(node) as results:
         before = _permutation(node, before)
         after = np.argsort(before).tolist() if after is None else _permutation(node, after)
         rank = len(before)
@@ -123,7 +125,7 @@ def wrap_transpose(node: Node, before: Sequence[int], after: Sequence[int] | Non
                 if own is not None and own < rank:
                     node.insert_before("Unsqueeze", index=index, axes=list(range(rank - own)))
                 node.insert_before("Transpose", index=index, perm=before)
-        node.insert_after("Transpose", perm=after)
+        results[:1] = node.insert_after("Transpose", perm=after).outputs
     return node
 
 

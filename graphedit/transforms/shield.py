@@ -18,6 +18,7 @@ from graphedit.core.ir.load import bodies_in
 from graphedit.edits.replace import is_standard
 from graphedit.ops import facts
 from graphedit.storage import arrays, wire
+from graphedit.transforms.quantized import units
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -65,7 +66,7 @@ class Shield:
                 shape = node.inputs[0].proved_shape or ()
                 if len(shape) > 1:
                     own.attribute.append(helper.make_attribute("perm", range(len(shape))[::-1]))
-            if node in self._nodes or _misleads(node):
+            if node in self._nodes or _misleads(node) or _could_lose_its_unit(node):
                 self._disguise(own)
                 for tensor in scopes.present(node.outputs):
                     if tensor.name not in stated and inference.fact(tensor).is_typed:
@@ -139,6 +140,16 @@ def _misleads(node: Node) -> bool:
         node.domain and not constants.entry_of(node).is_built_in and defs.has(node.op_type)
     )
     return not node.subgraphs and bool(is_namesake or node.is_random)
+
+
+def _could_lose_its_unit(node: Node) -> bool:
+    """onnxsim merges equal nodes, and each quantized unit needs its own."""
+    if units.is_dequantizer(node) or units.is_quantizer(node):
+        return True
+    if not units.is_unit(node) or node.subgraphs:
+        return False
+    others = (other for other in reading.uses(node.inputs[0]) if other is not node)
+    return any(other.op_type == node.op_type for other in others)
 
 
 def _is_plain_transpose(node: Node | None) -> bool:

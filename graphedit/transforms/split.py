@@ -21,6 +21,7 @@ from graphedit.symbolic.conditions import Condition
 from graphedit.transforms.extract import boundary_types, extract_part, rough_cut
 from graphedit.transforms.passthrough import safe_stages
 from graphedit.transforms.pipeline import Pipeline, Whole
+from graphedit.transforms.quantized import units
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -38,6 +39,33 @@ def static_tensors(graph: Graph) -> set[Tensor]:
     return static
 
 
+class Reads:
+    """What a node's stage must take, or make with nodes of its own.
+
+    A stage dequantizes for itself, so that integers cross and each quantized unit stays whole.
+    Only the tensors in `ends`, and the outputs, are taken as they are.
+    """
+
+    def __init__(self, static: set[Tensor], ends: Iterable[Tensor] = ()) -> None:
+        self.static, self.ends = static, set(ends)
+
+    def is_shared(self, node: Node | None) -> bool:
+        """Whether it is a DequantizeLinear that any stage may have a copy of."""
+        if node is None or not units.is_dequantizer(node):
+            return False
+        is_end = node.output in self.ends or node.output.is_output
+        return not is_end and self.static.issuperset(scopes.present(node.inputs[1:]))
+
+    def __call__(self, node: Node) -> list[Tensor]:
+        read = (
+            tensor.producer.inputs[0]
+            if tensor.producer and self.is_shared(tensor.producer)
+            else tensor
+            for tensor in scopes.reads(node)
+        )
+        return [tensor for tensor in dict.fromkeys(read) if tensor not in self.static]
+
+
 def split(
     graph: Graph, *cuts: TensorLike | CutPoint | Iterable[TensorLike], passthrough: bool = True
 ) -> Pipeline:
@@ -46,6 +74,7 @@ def split(
     A stage has what its cut depends on and no earlier stage has, and only the weights that it uses.
     Every other tensor that crosses a cut is passed along too. With `passthrough=False`, a stage
     takes only what it reads, from the feeds or any earlier stage, and gives only what it makes.
+    Of a quantized tensor the integers cross, unless the cut names its floats.
 
     >>> stages = ge.example().split("Softmax_0_output", passthrough=False)
     >>> stages[0].outputs.names, stages[1].inputs.names
@@ -69,6 +98,7 @@ class _Plan:
 
     def __init__(self, graph: Graph, cuts: list[list[Tensor]], static: set[Tensor]) -> None:
         self.graph, self.cuts, self.static, self.last = graph, cuts, static, len(cuts)
+        self.reads = Reads(static, (tensor for cut in cuts for tensor in cut))
         self.stage: dict[Node, int] = {}
         for index, cut in enumerate([*cuts, graph.outputs]):
             nodes = [node for node in self.makers(cut) if node not in self.stage]
@@ -82,13 +112,14 @@ class _Plan:
     def makers(self, tensors: Iterable[Tensor]) -> list[Node]:
         """The nodes that it takes to compute these, in order."""
         found = {t.producer for t in scopes.ancestors(tensors) if t not in self.static}
-        return sorted(filter(None, found), key=scopes.position)
-
-    def reads(self, node: Node) -> list[Tensor]:
-        return [tensor for tensor in scopes.reads(node) if tensor not in self.static]
+        own = (node for node in found if node and not self.reads.is_shared(node))
+        return sorted(own, key=scopes.position)
 
     def first_reader(self, tensor: Tensor) -> int:
-        readers = scopes.dependents(tensor)
+        readers = list(scopes.dependents(tensor))
+        readers += (
+            r for n in readers[:] if self.reads.is_shared(n) for r in scopes.dependents(n.output)
+        )
         return min((self.stage.get(node, self.last) for node in readers), default=self.last)
 
     def finish_outputs_early(self) -> None:
@@ -149,7 +180,7 @@ def _chained(plan: _Plan) -> Pipeline:
     last_needed: dict[Tensor, int] = dict.fromkeys(graph.outputs, plan.last)
     for node, index in plan.stage.items():
         made_in.update(dict.fromkeys(scopes.present(node.outputs), index))
-        last_needed.update((t, max(index, last_needed.get(t, 0))) for t in scopes.reads(node))
+        last_needed.update((t, max(index, last_needed.get(t, 0))) for t in plan.reads(node))
     borders = [list(graph.inputs)]
     for index, cut in enumerate(plan.cuts):
         crossing = [t for t, made in made_in.items() if made <= index < last_needed.get(t, 0)]

@@ -49,7 +49,21 @@ class Hidden(NamedTuple):
         return f"{self.tensor._name!r} {self.gap.problem}, and {how}"
 
 
+def _rounds_nothing(node: Node) -> bool:
+    """Whether it quantizes what was dequantized with the same scale, and then only moved."""
+    if node._op_type != "QuantizeLinear" or len(node._inputs) < 2:
+        return False
+    maker = node._inputs[0] and node._inputs[0]._producer
+    while maker and maker._inputs and constants.entry_of(maker).has(Trait.MOVES_DATA):
+        maker = maker._inputs[0] and maker._inputs[0]._producer
+    return bool(
+        maker and maker._op_type == "DequantizeLinear" and maker._inputs[1:] == node._inputs[1:]
+    )
+
+
 def _can_hide(node: Node, delta: Delta) -> bool:
+    if _rounds_nothing(node):
+        return False
     entry, flow = constants.entry_of(node), delta.flows[1]
     selectors = [t for t in scopes.present(node._inputs) if flow.varies(t)]
     if entry.has(Trait.LOOKS_UP) or scopes.is_op(node, "GatherND"):

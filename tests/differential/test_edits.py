@@ -36,6 +36,7 @@ FLOORS = {
     "merge_parallel_matmuls": (300, 8),
     "remove_identities": (200, 8),
     "remove_unused": (100, 22),
+    "strip_quantization": (100, 5),
     "all_passes": (60, 40),
     "assume": (80, 8),
     "check": (20, 18),

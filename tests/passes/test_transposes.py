@@ -280,7 +280,7 @@ def in_units(g):
 
 @pytest.mark.parametrize("name", ["dinov2_qdq", "smollm"])
 def test_an_export_loses_layout_nodes(name):
-    g = ge.load(zoo.path(name)).apply(ge.passes.matmul_to_conv)
+    g = ge.load(zoo.path(name)).apply([] if "qdq" in name else ge.passes.matmul_to_conv)
     before, inside = count(g), len(in_units(g))
     assert count(cancel_transposes(g)) < 0.7 * before and len(in_units(g)) <= inside
     assert_same(g, zoo.path(name), zoo.feeds(name, full=False))

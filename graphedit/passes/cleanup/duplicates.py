@@ -16,6 +16,7 @@ from graphedit.passes.common import is_quantized
 from graphedit.passes.steps import Step
 from graphedit.storage.arrays import dense_part
 from graphedit.storage.blobs import MAGIC
+from graphedit.transforms.quantized import units
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
@@ -99,10 +100,15 @@ class _RepeatedNodes:
 REPEATED_NODES = Step("merge_duplicate_nodes", _RepeatedNodes)
 
 
+def _is_in_a_unit(node: Node) -> bool:
+    return is_quantized(node) and not constants.entry_of(node).has(Trait.READS_SHAPE)
+
+
 def merge_duplicate_nodes(graph: Graph) -> Graph:
     """Keep one of each set of nodes with the same operator, attributes and inputs.
 
-    Random operators, nodes with bodies and operators of unknown domains are never merged.
+    Random operators, nodes with bodies, operators of unknown domains and the nodes of quantized
+    units are never merged.
     """
     seen: dict[object, Node] = {}
 
@@ -112,7 +118,11 @@ def merge_duplicate_nodes(graph: Graph) -> Graph:
         if not is_known or keeps_a_name or not node.inputs or node.subgraphs or node.is_random:
             return
         key = node.graph, _computation(node, node.inputs)
-        if (first := seen.setdefault(key, node)) is not node:
+        if (first := seen.setdefault(key, node)) is node:
+            return
+        if _is_in_a_unit(node) or _is_in_a_unit(first):
+            units.note_skipped(node, "each quantized unit needs nodes of its own")
+        else:
             node.replace_with(*first.outputs)
 
     graph.find().each(merge)

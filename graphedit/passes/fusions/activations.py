@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphedit.passes.common import FIRST_CAST_LIKE, require_narrow_float, require_opset
 from graphedit.rewrite.rules import require, rule
+from graphedit.transforms.quantized import units
 
 if TYPE_CHECKING:
     from graphedit import Builder, Graph, Match, Tensor
@@ -41,6 +42,10 @@ def fuse_gelu(graph: Graph) -> Graph:
     return graph.rewrite(erf_gelu, tanh_gelu)
 
 
+def _require_floats(match: Match) -> None:
+    require(not units.is_spared(match.root), "it is a quantized unit")
+
+
 def gelu_formula(op: Builder, x: Tensor, form: str) -> Any:
     # The gate is scaled first, or the product overflows in float16 where the result does not.
     if form == "tanh":
@@ -49,7 +54,8 @@ def gelu_formula(op: Builder, x: Tensor, form: str) -> Any:
 
 
 @rule(lambda op, x, *, form: op.Gelu(x, approximate=form))
-def spelled_out_gelu(op: Builder, x: Tensor, form: str) -> Any:
+def spelled_out_gelu(op: Builder, x: Tensor, form: str, match: Match) -> Any:
+    _require_floats(match)
     return gelu_formula(op, x, form)
 
 
@@ -75,7 +81,8 @@ def fuse_hard_swish(graph: Graph) -> Graph:
 
 
 @rule(lambda op, x: op.HardSwish(x))
-def spelled_out_hard_swish(op: Builder, x: Tensor) -> Any:
+def spelled_out_hard_swish(op: Builder, x: Tensor, match: Match) -> Any:
+    _require_floats(match)
     require(x.dtype is not None or x.graph.opset >= FIRST_CAST_LIKE, "its type is unknown")
     return x * (op.Clip(x + 3, 0, 6) / 6)  # `x * 6` can overflow in float16.
 

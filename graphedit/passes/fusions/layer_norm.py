@@ -16,6 +16,7 @@ from graphedit.passes.common import (
     require_opset,
 )
 from graphedit.rewrite.rules import require, rule
+from graphedit.transforms.quantized import units
 
 if TYPE_CHECKING:
     from graphedit import Builder, Graph, Match, Node, Tensor
@@ -176,8 +177,9 @@ def _is_decomposable(node: Node) -> bool:
 
 
 def _decompose(node: Node) -> None:
-    with replacing(node) as replacement:
-        replacement.finish(spelled_out(node))
+    if not units.is_spared(node):
+        with replacing(node) as replacement:
+            replacement.finish(spelled_out(node))
 
 
 def decompose_layer_norm(graph: Graph) -> Graph:

@@ -7,11 +7,14 @@ from functools import lru_cache
 from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from graphedit.core.infer import inference
 from graphedit.core.ir import reading
 from graphedit.core.mutate import build
 from graphedit.ops.axes import Labels, labels, positions
 from graphedit.passes.common import is_built_in
+from graphedit.transforms.quantized import units
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
@@ -109,11 +112,29 @@ def change_of(node: Node | None) -> Change | None:
     return None if node is None or node.op_type not in LAYOUT_OPS else _stated_change(node)
 
 
+def _parts_signed_units(node: Node) -> bool:
+    """Whether it lies on one of several ways from a DequantizeLinear to a QuantizeLinear.
+
+    On x64, onnxruntime fuses no signed units that share a QuantizeLinear.
+    """
+    start, end = node.inputs[0], node.output
+    while (maker := reading.made_by(start, LAYOUT_OPS)) is not None and maker.inputs[0]:
+        start = maker.inputs[0]
+    dequantizer = units.dequantizer_of(start)
+    if dequantizer is None or dequantizer.inputs[0].dtype != np.int8:
+        return False
+    while len(readers := end.consumers) == 1 and readers[0].op_type in LAYOUT_OPS:
+        if (result := reading.result_of(readers[0])) is None:
+            return False
+        end = result
+    return len(units.value_readers(start)) > 1 and bool(units.quantizers_of(end))
+
+
 @reading.until_next_edit
 def _stated_change(node: Node) -> Change | None:
     if not is_built_in(node) or node.outputs[0] is None or reading.is_annotated(node.output):
         return None
-    if reading.may_have_cycle(node.graph):
+    if reading.may_have_cycle(node.graph) or _parts_signed_units(node):
         return None
     # Settings that count from the front need no rank, which is not proved everywhere.
     stated = node.argument("perm" if node.op_type == "Transpose" else "axes")

@@ -19,6 +19,7 @@ from graphedit.core.ir import constants, reading, scopes
 from graphedit.ops import Trait, schemas
 from graphedit.passes.layout.changes import LAYOUT_OPS, NO_CHANGE, Change, change_of
 from graphedit.passes.layout.cheapest import MOVES, STAYS, Bill
+from graphedit.transforms.quantized import units
 
 if TYPE_CHECKING:
     from graphedit import Node, Tensor
@@ -107,4 +108,20 @@ def _one_unit_with(producer: Node, readers: Iterable[Node | None]) -> list[Node]
     """Runtimes fuse DequantizeLinear, an operator and QuantizeLinear only with nothing between."""
     if constants.entry_of(producer).has(Trait.DEQUANTIZES):
         return [node for node in readers if node and node.op_type not in LAYOUT_OPS]
-    return [node for node in readers if node and node.op_type == "QuantizeLinear"]
+    present = [node for node in readers if node]
+    if producer.op_type == units.QUANTIZE:
+        # On x64, onnxruntime fuses signed units only if each leads straight to a DequantizeLinear.
+        return [n for n in present if n.op_type == units.DEQUANTIZE and _is_signed(producer)]
+    activation = units.activation_after(producer.outputs[0]) if units.is_unit(producer) else None
+    is_quantized = reading.follows(producer, (units.DEQUANTIZE,)) or units.operator_of(producer)
+    return [
+        node
+        for node in present
+        if node is activation
+        or (node.op_type == units.QUANTIZE and (is_quantized or not _is_signed(node)))
+    ]
+
+
+def _is_signed(quantizer: Node) -> bool:
+    made = reading.result_of(quantizer)
+    return made is not None and inference.fact(made).elem == TensorProto.INT8

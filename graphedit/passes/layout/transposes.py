@@ -9,12 +9,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from graphedit.core.ir import reading
 from graphedit.core.ir.load import collector_paused
 from graphedit.passes.layout.changes import LAYOUT_OPS, change_of
 from graphedit.passes.layout.merging import merge_all
 from graphedit.passes.layout.moving import move
 from graphedit.passes.layout.pricing import worth_moving
 from graphedit.passes.layout.regions import Search
+from graphedit.transforms.quantized.mending import drop_repeats
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node
@@ -27,9 +29,11 @@ def cancel_transposes(graph: Graph) -> Graph:
     follow: element-wise ones, reductions, Softmax, Concat, Slice, Gather and the like.
     """
     with graph.transaction(label="cancel_transposes"), collector_paused():
+        mark = len(reading.document(graph).journal.records)
         # This ends, as each round removes a layout node or shortens a row of them.
         while merge_all(graph.find(LAYOUT_OPS)) or _move_all(graph):
             pass
+        drop_repeats(graph, mark)
     return graph
 
 

@@ -18,6 +18,8 @@ from graphedit.passes.layout.channels.propagation import propagate
 from graphedit.passes.layout.channels.windows import WINDOWS, is_2d, lift_to_2d, spatial_rank
 from graphedit.passes.layout.convolution import matmul_to_conv
 from graphedit.passes.layout.transposes import cancel_transposes
+from graphedit.transforms.quantized.integer_products import INTEGER_PRODUCTS
+from graphedit.transforms.quantized.replaying import keeping_units
 
 if TYPE_CHECKING:
     from graphedit import Graph
@@ -35,6 +37,7 @@ def _faults(graph: Graph) -> tuple[int, int]:
     """The nodes that are yet to become 2-D Convs, and the layout nodes."""
     nodes = graph.find([*PRODUCTS, *WINDOWS])
     waiting = sum(is_layer(node) or spatial_rank(node) == 1 for node in nodes)
+    waiting += len(graph.find(INTEGER_PRODUCTS))
     return waiting, len(graph.find(LAYOUT_NODES))
 
 
@@ -50,9 +53,10 @@ def _if_better(graph: Graph, step: Attempt) -> bool:
 
 def _round(graph: Graph, einsum: bool) -> None:
     prepare(graph)
-    lift_to_2d(graph)
-    for scope in scopes.all_scopes(graph):
-        propagate(scope, is_2d, all_layers=True, einsum=einsum)
+    with keeping_units(graph):
+        lift_to_2d(graph)
+        for scope in scopes.all_scopes(graph):
+            propagate(scope, is_2d, all_layers=True, einsum=einsum)
     matmul_to_conv(graph)
     cancel_transposes(graph)
 
@@ -70,7 +74,7 @@ def channels_first(graph: Graph, *, einsum: bool = True) -> Graph:
     """
     with group(graph, "channels_first"), collector_paused():
         steps: list[Attempt] = [cancel_transposes]
-        if graph.find([*PRODUCTS, *WINDOWS]):
+        if graph.find([*PRODUCTS, *INTEGER_PRODUCTS, *WINDOWS]):
             steps.insert(0, partial(_round, einsum=einsum))
         # This ends, as each step that stands leaves fewer faults.
         while any(_if_better(graph, step) for step in steps):
@@ -81,9 +85,10 @@ def channels_first(graph: Graph, *, einsum: bool = True) -> Graph:
 def conv1d_to_conv2d(graph: Graph) -> Graph:
     """Make each 1-D convolution and pool 2-D, and keep `[B,C,1,L]` from one to the next."""
     with group(graph, "conv1d_to_conv2d"), collector_paused():
-        lifted = set(lift_to_2d(graph))
-        for scope in dict.fromkeys(node.graph for node in scopes.in_order(lifted)):
-            propagate(scope, lifted.__contains__, all_layers=False)
+        with keeping_units(graph):
+            lifted = set(lift_to_2d(graph))
+            for scope in dict.fromkeys(node.graph for node in scopes.in_order(lifted)):
+                propagate(scope, lifted.__contains__, all_layers=False)
         if lifted:
             cancel_transposes(graph)
     return graph

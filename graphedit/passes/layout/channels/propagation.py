@@ -24,6 +24,7 @@ from graphedit.passes.layout.channels.survey import Leave, Survey
 from graphedit.passes.layout.channels.workspace import Workspace, producer
 from graphedit.passes.layout.crossing import movable_axes
 from graphedit.rewrite.rules import DeclinedError, require
+from graphedit.transforms.quantized import units
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node
@@ -105,7 +106,7 @@ class _Walk:
             ways.append(partial(picking.join_pieces, space, node, axes, leave))
         cross = picking.cross_gather if op_type == "Gather" else general.cross
         ways.append(partial(cross, space, node, axes, leave))
-        if op_type in _NORMS and self.all_layers:
+        if op_type in _NORMS and self.all_layers and not units.is_spared(node):
             ways.append(partial(self._spell_out, node, leave))
         return ways
 

@@ -80,6 +80,18 @@ def product_as_conv(op: Builder, node: Node) -> Any:
     return conv.as_convolution(node)
 
 
+@lowering("MatMulInteger", makes=f"ConvInteger Transpose? {RESHAPES}")
+def integer_product_as_conv(op: Builder, node: Node) -> Any:
+    """A 1x1 ConvInteger, if one operand is constant."""
+    return conv.as_convolution(node)
+
+
+@lowering("QLinearMatMul", makes=f"QLinearConv Transpose? {RESHAPES}")
+def quantized_product_as_conv(op: Builder, node: Node) -> Any:
+    """A 1x1 QLinearConv, if one operand is constant."""
+    return conv.as_convolution(node)
+
+
 def _require_convolvable(tensor: Tensor) -> None:
     require(float_type(tensor).itemsize < 8, "runtimes have no Conv in float64")
 

@@ -1,0 +1,1 @@
+"""Quantized units and weights: recognizing them, and keeping them whole through an edit."""
