@@ -159,3 +159,9 @@ def large(results, source, target):
         whole.save(target)
     assert len(ge.load(target).diff(whole)) == 1  # The edited weight has moved to the data file.
     clear()
+    with measured(results, "to_float16"):
+        half = ge.load(source).to_float16()
+    with measured(results, "save, in float16"):
+        half.save(target)
+    assert ge.load(target).stats().size < 0.51 * g.stats().size
+    clear()

@@ -23,6 +23,8 @@ from graphedit.edits.selection import Handles, Selection
 from graphedit.errors import EditError, LoadError, NotFoundError, suggestion
 from graphedit.node import Node
 from graphedit.passes import optimize
+from graphedit.passes.precision import float32, int32
+from graphedit.passes.precision.half import float16
 from graphedit.reports import (
     activations,
     blocks,
@@ -201,6 +203,9 @@ class Graph(ScopeState, Chainable, Shown):
     partition = partition.partition
     simplify = simplify.simplify
     optimize = optimize.optimize
+    to_float16 = float16.to_float16
+    to_float32 = float32.to_float32
+    to_int32 = int32.to_int32
 
     extract = extract.extract
     split = split.split

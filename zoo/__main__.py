@@ -8,6 +8,7 @@ from zoo.arguments import parsed
 from zoo.fitting.table import fitting
 from zoo.layout import layout
 from zoo.optimizing.table import PEER_CHOICES, optimizing
+from zoo.precision import precision
 from zoo.quantized import quantized
 
 SHOWN_FAULTS = 20
@@ -19,6 +20,7 @@ TABLES = {
     "optimizing": optimizing,
     "fitting": fitting,
     "quantized": quantized,
+    "precision": precision,
 }
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -151,19 +151,67 @@ def convert(
     ] = None,
     external: Annotated[bool, Option("--external-data", help="Put the weights beside it.")] = False,
     single: Annotated[bool, Option("--single-file", help="Put the weights inside it.")] = False,
+    float16: Annotated[bool, Option("--float16", help="Half precision, where safe.")] = False,
+    float32: Annotated[bool, Option("--float32", help="From other floats.")] = False,
+    int32: Annotated[bool, Option("--int32", help="From int64, where allowed.")] = False,
+    max_error: Annotated[
+        float | None, Option(metavar="SHARE", help="With --float16, such as 0.01. Default: 0.05.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="With --float16, an operator or a node that stays float32."),
+    ] = None,
+    keep_io: Annotated[
+        bool | None,
+        Option(
+            "--keep-io/--no-keep-io",
+            help="Whether inputs and outputs keep their types. Default: with --float16 alone.",
+            show_default=False,
+        ),
+    ] = None,
     verify: Verify = False,
     inputs: Inputs = None,
     dim: DimList = None,
 ) -> None:
-    """Change the opset, the IR version or where the weights are kept.
+    """Change the opset, the IR version, the precision or where the weights are kept.
 
     Example: graphedit convert model.onnx --opset 17 --ir-version 8 -o v17.onnx
     """
     if external and single:
         raise UsageError("Give only one of --external-data and --single-file.")
+    if float16 and float32:
+        raise UsageError("Give only one of --float16 and --float32.")
+    if not float16 and (keep or max_error is not None):
+        raise UsageError("--keep and --max-error go with --float16.")
+    if keep_io is not None and not (float16 or int32):
+        raise UsageError("--keep-io and --no-keep-io go with --float16 or --int32.")
     graph = load(model)
     feeds = options.whole_feeds(graph, inputs, dim)
     if opset is not None or ir_version is not None:
         with graph.transaction(verify=verify or feeds is not None, feeds=feeds):
             graph.convert_opset(graph.opset if opset is None else opset, ir_version=ir_version)
-    output.saved(graph.save(out, external_data=external if external or single else None), out)
+    if int32:
+        with graph.transaction(verify=verify or feeds is not None, feeds=feeds, label="to_int32"):
+            graph.to_int32(keep_io=bool(keep_io))
+    if float32:
+        original = graph.copy()
+        graph.to_float32()
+        if verify or feeds is not None:
+            _verify_widened(graph, original, feeds)
+    if float16:  # It always judges its result.
+        names = [name.strip() for entry in keep or () for name in entry.split(",") if name.strip()]
+        graph.to_float16(feeds, max_error=max_error, keep=names, keep_io=keep_io is not False)
+    graph.save(out, external_data=external if external or single else None)
+    is_retyped = float16 or float32 or int32
+    notes = [[Sentence(note)] for step in graph.history for note in step.notes] * is_retyped
+    if notes:
+        output.show_card(Card(model.name, tables=[Table(["note"], notes, most=None)]))
+    output.saved(graph, out, interface=is_retyped, gap=bool(notes))
+
+
+def _verify_widened(graph: Graph, original: Graph, feeds: dict[str, Any] | None) -> None:
+    """An original with 16-bit floats inside is only as exact as they are."""
+    dtypes = {tensor.dtype for node in original.find() for tensor in node.outputs if tensor}
+    is_coarse = any(dtype is not None and dtype.name.endswith("float16") for dtype in dtypes)
+    tolerance = 1e-2 if is_coarse else None
+    graph.verify(original, feeds, rtol=tolerance, atol=tolerance)

@@ -138,18 +138,19 @@ def set_value(tensor: Tensor, array: ArrayLike) -> Tensor:
     return tensor
 
 
-def store_weight(tensor: Tensor, weight: arrays.Weight) -> None:
-    """Inside an edit: for a tensor that no node makes."""
-    graft.give_value(tensor, _annotated_like(weight, tensor._weight))
-
-
 def store_value(tensor: Tensor, value: Array) -> None:
     """Inside an edit: put the value in the tensor's Constant node, or else in its initializer."""
+    is_in_node = tensor._producer is not None
+    store_weight(tensor, Weight(arrays.to_proto(value)) if is_in_node else arrays.to_weight(value))
+
+
+def store_weight(tensor: Tensor, weight: Weight) -> None:
     if (node := tensor._producer) is None:
-        store_weight(tensor, arrays.to_weight(value))
+        graft.give_value(tensor, _annotated_like(weight, tensor._weight))
         return
+    tensor._graph._doc.blobs += filter(None, [weight.blob])
     proto = wire.clone(node._proto, "attribute")
-    proto.attribute.extend(graft.constant_node(arrays.to_proto(value)).attribute)
+    proto.attribute.extend(graft.constant_node(weight.proto).attribute)
     primitives.set_attributes(node, proto, None)
 
 
@@ -182,6 +183,7 @@ def _annotated_like(weight: Weight, old: Weight | None) -> Weight:
         and isinstance(old.proto, TensorProto)
         and isinstance(weight.proto, TensorProto)
     ):
+        del weight.proto.metadata_props[:]
         weight.proto.metadata_props.extend(old.proto.metadata_props)
         if old.proto.doc_string:
             wire.set_text(weight.proto, "doc_string", wire.text(old.proto.doc_string))

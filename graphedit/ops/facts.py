@@ -317,3 +317,14 @@ def map_dims(fact: Fact, change: Callable[[Size | None], Size | None]) -> Fact:
             changed = dim_of(change(size_of(read_dim(dim))))
             dim.CopyFrom(to_type(0, (changed,)).tensor_type.shape.dim[0])
     return Fact(other=proto.SerializeToString())
+
+
+def innermost(fact: Fact) -> Fact:
+    """The tensors' type, inside any sequence or optional."""
+    while fact.other:
+        proto = TypeProto.FromString(fact.other)
+        kind = proto.WhichOneof("value")
+        if kind not in ("sequence_type", "optional_type"):
+            return Fact()
+        fact = from_type(getattr(proto, kind).elem_type)
+    return fact

@@ -48,6 +48,18 @@ class NodeSessions:
     def run(self, node: Node, inputs: Sequence[Any]) -> list[Any]:
         """One value for each output, and None for those that are left out."""
         types = _types(node, inputs)
+        try:
+            return self._run(node, inputs, types)
+        except RunError:
+            schema = constants.schema_of(node)
+            if schema is None or not schema.raw.has_context_dependent_function:  # type: ignore[attr-defined]
+                raise
+        # onnxruntime spells such an operator out, and may need the shapes for that.
+        pairs = zip(types, inputs, strict=True)
+        sized = (t._replace(dims=value.shape) if t and t.elem else t for t, value in pairs)
+        return self._run(node, inputs, tuple(sized))
+
+    def _run(self, node: Node, inputs: Sequence[Any], types: tuple[Any, ...]) -> list[Any]:
         feeds = {f"x{i}": value for i, value in enumerate(inputs) if types[i] is not None}
         entry = constants.entry_of(node)
         if entry.has(Trait.RANDOM) or (entry.random_input and constants.is_random(node)):

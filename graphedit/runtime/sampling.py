@@ -11,7 +11,6 @@ from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from onnx import TypeProto
 
 from graphedit import limits
 from graphedit.core.infer import declarations
@@ -190,7 +189,7 @@ class Sampler:
         wishes: dict[Atom, int] = {}
         others = 0
         for name in self.sampled:
-            dims = _innermost(self.types[name]).dims or ()
+            dims = facts.innermost(self.types[name]).dims or ()
             free = [axis for axis, dim in enumerate(dims) if not isinstance(dim, int)]
             for axis, dim in enumerate(dims):
                 leaf = dim.leaves[0] if isinstance(dim, Expr) else None
@@ -262,7 +261,7 @@ class Sampler:
 
         shapes = {}
         for name in self.sampled:
-            dims = _innermost(self.types[name]).dims
+            dims = facts.innermost(self.types[name]).dims
             made = tuple(starmap(size, enumerate((None, None) if dims is None else dims)))
             shapes[name] = self.shapes.get(name, made)
         return shapes
@@ -272,7 +271,7 @@ class Sampler:
         made = {}
         for name, shape in self.shapes_of(plan).items():
             declared = self.types[name]
-            dtype = arrays.numpy_dtype(_innermost(declared).elem)
+            dtype = arrays.numpy_dtype(facts.innermost(declared).elem)
             if dtype is None:
                 raise RunError(
                     f"Cannot sample {name!r}, of type {facts.describe(declared)}. Feed it."
@@ -294,17 +293,6 @@ class Sampler:
 
 def _agreed(tensors: Sequence[Tensor]) -> Fact:
     return reduce(facts.with_hint, map(declarations.shown, tensors))
-
-
-def _innermost(fact: Fact) -> Fact:
-    """The tensors' type, inside any sequence or optional."""
-    while fact.other:
-        proto = TypeProto.FromString(fact.other)
-        kind = proto.WhichOneof("value")
-        if kind not in ("sequence_type", "optional_type"):
-            return Fact()
-        fact = facts.from_type(getattr(proto, kind).elem_type)
-    return fact
 
 
 def require_inputs(feeds: Feeds, graphs: Sequence[Graph]) -> None:

@@ -21,7 +21,28 @@ Grid = tuple[int, int, int, int]
 _BLOCK_BYTES = 1 << 17
 
 
-class ScaledSource:
+class PiecewiseSource:
+    """A source whose bytes are worked out a piece at a time."""
+
+    def _pieces(self, offset: int, size: int) -> Iterator[memoryview]:
+        raise NotImplementedError
+
+    def view(self, offset: int, size: int) -> memoryview:
+        whole, at = memoryview(bytearray(size)), 0
+        for piece in self._pieces(offset, size):
+            whole[at : at + len(piece)] = piece
+            at += len(piece)
+        return whole.toreadonly()
+
+    def read(self, offset: int, size: int) -> bytes:
+        return b"".join(self._pieces(offset, size))
+
+    def copy_to(self, out: BinaryIO, offset: int, size: int) -> None:
+        for piece in self._pieces(offset, size):
+            out.write(piece)
+
+
+class ScaledSource(PiecewiseSource):
     """Another source's floats, times a factor for each row and one for each column of a group."""
 
     def __init__(self, base: Source, offset: int, dtype: np.dtype[Any], grid: Grid) -> None:
@@ -83,20 +104,6 @@ class ScaledSource:
             stored = block.astype(self.dtype, copy=False).reshape(-1).view(np.uint8)
             yield (piece := stored.data[skipped : skipped + size])
             skipped, size = 0, size - len(piece)
-
-    def view(self, offset: int, size: int) -> memoryview:
-        whole, at = memoryview(bytearray(size)), 0
-        for piece in self._pieces(offset, size):
-            whole[at : at + len(piece)] = piece
-            at += len(piece)
-        return whole.toreadonly()
-
-    def read(self, offset: int, size: int) -> bytes:
-        return b"".join(self._pieces(offset, size))
-
-    def copy_to(self, out: BinaryIO, offset: int, size: int) -> None:
-        for piece in self._pieces(offset, size):
-            out.write(piece)
 
     def is_intact(self) -> bool:
         return self.base.is_intact()

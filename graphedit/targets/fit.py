@@ -47,12 +47,12 @@ def fit(
 ) -> Graph:
     """Rewrite the model so that the target takes it, as one undo step.
 
-    It fixes sizes, folds, inlines, lowers or fuses, and moves the opset, each only where that is
-    needed. `history` says what it did. A static target takes its sizes from `dims`, else from
-    `feeds`. If something cannot be mended, it raises `FitError`, whose `audit` has all that blocks;
-    with `partial=True` it mends the rest instead. `approximate=True` allows inexact lowerings where
-    there is no exact one, and `history` has their error. Unless `verify` is `False`, outputs that
-    differ raise `VerificationError`.
+    It fixes sizes, folds, inlines, lowers or fuses, changes element types and moves the opset, each
+    only where that is needed. `history` says what it did. A static target takes its sizes from
+    `dims`, else from `feeds`. If something cannot be mended, it raises `FitError`, whose `audit`
+    has all that blocks; with `partial=True` it mends the rest instead. `approximate=True` allows
+    inexact lowerings where there is no exact one, and `history` has their error. Unless `verify` is
+    `False`, outputs that differ raise `VerificationError`.
 
     >>> g = ge.example().fit("qnn", dims={"batch": 1, "length": 8})
     >>> len(g.audit("qnn")), g.inputs[0].shape
@@ -89,6 +89,13 @@ def _fit(
         raise _StuckError(graph, [e for e in rated if not approximate or e[1] != "approximately"])
     with collector_paused():
         fitter.prepare(is_resized=applying.mark(graph) > start)
+    with fitter.types.floats_changed(check):
+        _mend(fitter, check, approximate, partial)
+
+
+def _mend(fitter: Fitter, check: checking.Check, approximate: bool, partial: bool) -> None:
+    graph = fitter.graph
+    with collector_paused():
         fitter.mend(approximate=False)
     left = fitter.obstacles()
     is_inexact = approximate and bool(left)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from graphedit.errors import EditError
 from graphedit.targets import bounds, measures, names, settings
@@ -10,6 +10,8 @@ from graphedit.targets.implied import NotProvedError
 from graphedit.targets.lowerings.registry import operator_name
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from graphedit.node import Node
     from graphedit.targets.target import Target
     from graphedit.tensor import Tensor
@@ -66,11 +68,19 @@ def tensor_causes(target: Target, tensor: Tensor) -> list[Cause]:
     if target.dtypes is not None and (
         (dtype := tensor.dtype) is None or dtype not in target.dtypes
     ):
-        name = "no known element type" if dtype is None else names.dtype_name(dtype)
+        name = _type_name(dtype)
         allowed = ", ".join(map(names.dtype_name, target.dtypes))
         reason = f"{tensor.name!r} is of {name}, and {target.name} takes only {allowed}."
-        found.append(Cause("dtype", f"Tensors of {name}", reason))
+        found.append(Cause("dtype", dtype_summary(dtype), reason))
     return found
+
+
+def dtype_summary(dtype: np.dtype[Any] | None) -> str:
+    return f"Tensors of {_type_name(dtype)}"
+
+
+def _type_name(dtype: np.dtype[Any] | None) -> str:
+    return "no known element type" if dtype is None else names.dtype_name(dtype)
 
 
 def _breach(node: Node, operator: str, name: str, bound: bounds.Bound) -> Cause | None:

@@ -84,7 +84,7 @@ def deviation(actual: Any, expected: Any, tolerance: Tolerance) -> Deviation:
         return worst([deviation(a, e, tolerance) for a, e in zip(actual, expected, strict=True)])
     if not isinstance(actual, np.ndarray) or not isinstance(expected, np.ndarray):
         return Deviation() if actual is expected else _mismatch("is of another kind")
-    if actual.dtype != expected.dtype:
+    if actual.dtype != expected.dtype and not differ_in_width(actual.dtype, expected.dtype):
         return _mismatch(f"is {actual.dtype} instead of {expected.dtype}")
     if actual.shape != expected.shape:
         return _mismatch(f"has shape {list(actual.shape)} instead of {list(expected.shape)}")
@@ -107,8 +107,35 @@ def distances(actual: arrays.Array, expected: arrays.Array) -> arrays.Array:
     return gaps
 
 
+def relative_error(actual: Any, expected: Any) -> tuple[float, float]:
+    """The largest gap as a share of the largest value, and as it is."""
+    if isinstance(expected, dict):
+        actual, expected = (
+            np.array([each[key] for key in expected]) for each in (actual, expected)
+        )
+    if isinstance(expected, list):
+        if len(actual) != len(expected):
+            return np.inf, np.inf
+        return max(map(relative_error, actual, expected), default=(0.0, 0.0))
+    if not isinstance(expected, np.ndarray) or expected.dtype.kind in "OSU" or not expected.size:
+        return 0.0, 0.0
+    if actual.shape != expected.shape:
+        return np.inf, np.inf
+    gap = float(distances(actual.reshape(-1), expected.reshape(-1)).max())
+    sizes = _magnitudes(expected)
+    return gap / (float(sizes[np.isfinite(sizes)].max(initial=0)) or 1.0), gap
+
+
 def rounds(dtype: np.dtype[Any] | None) -> bool:
     return dtype is not None and (dtype.kind == "c" or arrays.is_float(dtype))
+
+
+def differ_in_width(first: np.dtype[Any], second: np.dtype[Any] | None) -> bool:
+    """Whether they are two types of float, or int32 and int64, which stand for the same numbers."""
+    if second is None or first == second:
+        return False
+    are_floats = all(arrays.is_float(dtype) and dtype.itemsize > 1 for dtype in (first, second))
+    return are_floats or {first.name, second.name} == {"int32", "int64"}
 
 
 def default_rtol(dtype: np.dtype[Any]) -> float:
@@ -135,9 +162,15 @@ def _typical(expected: arrays.Array, quantile: float) -> tuple[float, bool]:
     return min(largest, max(1.0, float(np.quantile(np.concatenate(sample), quantile)))), True
 
 
+def _largest(actual: np.dtype[Any], expected: np.dtype[Any]) -> float:
+    """What a narrower float cannot hold, such as a mask's fill, is undefined there too."""
+    is_narrower = actual != expected and arrays.is_float(actual)
+    return float(arrays.number_range(actual if is_narrower else np.dtype(np.float64)).max)
+
+
 def _numeric(actual: arrays.Array, expected: arrays.Array, tolerance: Tolerance) -> Deviation:
     scale, conclusive = _typical(expected, tolerance.quantile)
-    unit = default_rtol(expected.dtype) * tolerance.slack
+    unit = max(default_rtol(actual.dtype), default_rtol(expected.dtype)) * tolerance.slack
     rtol = unit if tolerance.rtol is None else tolerance.rtol
     atol = unit * max(scale, tolerance.floor) if tolerance.atol is None else tolerance.atol
     if tolerance.exact:
@@ -146,11 +179,11 @@ def _numeric(actual: arrays.Array, expected: arrays.Array, tolerance: Tolerance)
     wrong = one_sided = 0
     for start in range(0, expected.size, _PIECE):
         ours, theirs = actual[start : start + _PIECE], expected[start : start + _PIECE]
-        if ours.tobytes() == theirs.tobytes():
+        if ours.dtype == theirs.dtype and ours.tobytes() == theirs.tobytes():
             continue
         gaps, sizes = distances(ours, theirs), _magnitudes(theirs)
         if tolerance.skips_undefined:
-            gaps[~np.isfinite(sizes)] = 0
+            gaps[~(sizes <= _largest(actual.dtype, expected.dtype))] = 0
         allowed = atol + rtol * np.nan_to_num(sizes, posinf=0)
         with np.errstate(all="ignore"):
             multiples = np.minimum(np.nan_to_num(gaps / allowed), _FAR)

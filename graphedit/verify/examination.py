@@ -122,6 +122,8 @@ class Examination:
             self.lengths_out_of_reach += sizes.out_of_reach
             values = ValueAims(self.pair, self.delta, sampler, plan)
             choices = values.choices(found, is_cheap=sizes.is_cheap)
+            if self.pair.changes_floats:  # The narrower type is not meant to hold as much.
+                choices = ((t for t in each if t.sort is not Sort.EXTREME) for each in choices)
             yield from ((sampler, *ran) for ran in filter(None, map(referee.first, choices)))
 
     def _tolerance(self, trial: Trial, name: str) -> Tolerance:

@@ -5,16 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from graphedit.core.infer import inference
 from graphedit.core.ir import constants, scopes
 from graphedit.core.ir.load import load
 from graphedit.core.ir.state import ScopeState
+from graphedit.ops import facts
 from graphedit.runtime import sampling
 from graphedit.runtime.run import require_main
 from graphedit.runtime.sampling import Dims, Feeds, Sampler
+from graphedit.storage import arrays
 from graphedit.storage.read import read
+from graphedit.verify.closeness import differ_in_width
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph, ModelLike
+    from graphedit.tensor import Tensor
 
 ManyFeeds = Feeds | Sequence[Feeds] | None
 Results = dict[str, Any]
@@ -71,13 +78,44 @@ class Pair:
             self.samplers.append(Sampler(reference, inputs, self.pinned | own, dims))
 
     def for_reference(self, feeds: Feeds) -> dict[str, Any]:
-        return {self.inputs.get(name, name): value for name, value in feeds.items()}
+        renamed = {self.inputs.get(name, name): value for name, value in feeds.items()}
+        return in_types_of(self.reference, renamed)
+
+    @property
+    def changes_floats(self) -> bool:
+        """Whether an input or an output is a float of another width in the reference."""
+        ours, theirs = (
+            {t._name: _dtype(t) for t, _ in (*g._inputs, *g._outputs)}
+            for g in (self.graph, self.reference)
+        )
+        pairs = ((ours[a], theirs[b]) for a, b in (*self.inputs.items(), *self.outputs.items()))
+        return any(a != b and arrays.is_float(a) and arrays.is_float(b) for a, b in pairs)
 
     @property
     def is_reordered(self) -> bool:
         """Whether a caller who takes the outputs by position would get other ones."""
         ours, theirs = ([p.tensor._name for p in g._outputs] for g in (self.graph, self.reference))
         return not self.unpaired and [self.outputs[name] for name in ours] != theirs
+
+
+def _dtype(tensor: Tensor) -> np.dtype[Any] | None:
+    stated = tensor._input and facts.from_type(tensor._input.declaration.proto.type)
+    return arrays.numpy_dtype(facts.innermost(stated or inference.fact(tensor)).elem)
+
+
+def in_types_of(graph: Graph, feeds: Feeds) -> dict[str, Any]:
+    """The feeds, with floats and integers at the widths that this model's inputs have."""
+
+    def converted(value: Any, dtype: np.dtype[Any] | None) -> Any:
+        if isinstance(value, list):
+            return [converted(item, dtype) for item in value]
+        if not isinstance(value, np.ndarray) or not differ_in_width(value.dtype, dtype):
+            return value
+        with np.errstate(over="ignore"):
+            return value.astype(dtype)
+
+    dtypes = {t._name: _dtype(t) for t, _ in graph._inputs if t._name in feeds}
+    return {name: converted(value, dtypes.get(name)) for name, value in feeds.items()}
 
 
 def _pinned(graph: Graph, names: list[str]) -> dict[str, Any]:

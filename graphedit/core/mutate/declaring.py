@@ -68,8 +68,8 @@ def keeping_output_ranks(scope: Graph, *, bodies_only: bool = False) -> Iterator
     for holder, known in reversed(before.items()):  # Bodies first: their owners' types follow.
         for port, fact in zip(list(holder._outputs), known, strict=False):
             is_stated = holder is main or port.declaration.proto.type.tensor_type.HasField("shape")
-            if is_stated and fact.dims is not None and shown(port.tensor).dims is None:
-                declare(port.tensor, fact)
+            if is_stated and fact.dims is not None and (now := shown(port.tensor)).dims is None:
+                declare(port.tensor, fact._replace(elem=now.elem or fact.elem))
 
 
 def drop_value_infos(graph: Graph) -> None:

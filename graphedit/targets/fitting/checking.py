@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from graphedit.ops import runtime_schemas
 from graphedit.runtime.sampling import Feeds
 from graphedit.targets import applying
 from graphedit.targets.fitting import sizing
-from graphedit.verify.closeness import distances
+from graphedit.verify.closeness import relative_error
 from graphedit.verify.confirming import confirm
 
 if TYPE_CHECKING:
@@ -36,20 +36,25 @@ class Check:
         self.graph, self.reference, self.feeds = graph, reference, feeds
         self._start = applying.mark(graph)
 
-    def _suitable_feeds(self) -> list[Feeds]:
+    def suitable_feeds(self) -> list[Feeds]:
         suitable = [each for each in self.feeds if sizing.suits(self.graph, each)]
         if dropped := len(self.feeds) - len(suitable):
             sets = count(dropped, "set")
             note(
                 self.graph, f"Not verified on {sets} of feeds, whose sizes are not the fixed ones."
             )
+        self.feeds = suitable
         return suitable
+
+    def start_again(self, reference: Graph | None) -> None:
+        """Compare with this from now on, which is the model as it is."""
+        self.reference, self._start = reference, applying.mark(self.graph)
 
     def _confirm(self, graph: Graph) -> bool:
         """Says whether the two could be compared."""
         if self.reference is None:
             return False
-        self.feeds = self._suitable_feeds()
+        self.suitable_feeds()
         if own := _foreign_operators(graph) - _foreign_operators(self.reference):
             warn(f"The fitted model could not be compared: onnxruntime has no {min(own)}.")
             return False
@@ -89,7 +94,9 @@ class Check:
                     f"fit() broke the model, so nothing was fitted. {error}"
                 ) from None
             for name, value in expected.items():
-                errors[name] = max(errors.get(name, (0.0, 0.0)), _error(actual[name], value))
+                errors[name] = max(
+                    errors.get(name, (0.0, 0.0)), relative_error(actual[name], value)
+                )
         name, (share, gap) = max(errors.items(), key=lambda item: item[1])
         if not np.isfinite(gap):
             raise VerificationError(
@@ -105,7 +112,7 @@ class Check:
             warn(text)
 
     def _trials(self) -> list[Feeds]:
-        if feeds := self._suitable_feeds():
+        if feeds := self.suitable_feeds():
             return list(map(self._completed, feeds))
         return [self.graph.sample_inputs(seed=seed) for seed in range(_SEEDS)]
 
@@ -114,19 +121,6 @@ class Check:
             return feeds
         shapes = {name: np.shape(feeds[name]) for name in self.graph.inputs.names if name in feeds}
         return {**self.graph.sample_inputs(dims=shapes), **feeds}
-
-
-def _error(actual: Any, expected: Any) -> tuple[float, float]:
-    """The largest gap as a share of the largest value, and as it is."""
-    if isinstance(expected, list):
-        return max(map(_error, actual, expected), default=(0.0, 0.0))
-    if not isinstance(expected, np.ndarray) or expected.dtype.kind in "OSU" or not expected.size:
-        return 0.0, 0.0
-    if actual.shape != expected.shape:
-        return np.inf, np.inf
-    gap = float(distances(actual.reshape(-1), expected.reshape(-1)).max())
-    sizes = np.abs(expected.astype(np.float64))
-    return gap / (float(sizes[np.isfinite(sizes)].max(initial=0)) or 1.0), gap
 
 
 def _foreign_operators(graph: Graph) -> set[str]:

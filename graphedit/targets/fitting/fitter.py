@@ -17,6 +17,7 @@ from graphedit.targets import applying, blockers, layout, static, tidying
 from graphedit.targets.blockers import Blockers
 from graphedit.targets.conversion import BlockedNodesError, is_in_function
 from graphedit.targets.fitting import detours
+from graphedit.targets.fitting.element_types import ElementTypes
 from graphedit.targets.fitting.origins import Origin, Origins
 from graphedit.targets.legality import Cause
 from graphedit.targets.lowerings.registry import operator_name
@@ -59,6 +60,7 @@ class Fitter:
 
     def __init__(self, graph: Graph, target: Target) -> None:
         self.graph, self.target, self.origins = graph, target, Origins(graph)
+        self.types = ElementTypes(graph, target)
         self._domains = self._used_domains()
         self._stuck: dict[Node, str] = {}
         # Why the opset could not move, where no node that is stuck explains it.
@@ -82,6 +84,23 @@ class Fitter:
         self._apply_rules()
 
     def mend(self, approximate: bool) -> None:
+        types = self.types
+        passing = types.tolerated_at_first()
+        self.target = types.lenient(*passing)
+        self._mend(approximate)
+        if through := types.detour() if self._stuck else ():
+            self.target = types.lenient(*passing, *through)
+            self._mend(approximate)
+            types.change_floats()
+        if passing or through:
+            types.change_integers()
+            self.target = types.lenient()
+            self._mend(approximate)
+        if self.target is not types.target:
+            self.target = types.target
+            self._stuck = {node: self._stuck.get(node, "") for node in self.blockers.nodes()}
+
+    def _mend(self, approximate: bool) -> None:
         """At the model's own opset if that will do, and else at the newer one that leaves least."""
         if not (found := self.blockers).nodes() and not found.of_model() and not self.needless():
             self._stuck = {}
@@ -137,6 +156,7 @@ class Fitter:
                 found = self.blockers
                 finite_masks(graph, lambda node: found.objection(node) is not None)
             layout.arrange(graph, self.target)
+            self.types.change_floats()
 
     def _settling(self, approximate: bool) -> layout.Settle:
         """For after an edit that may be taken back."""
@@ -299,7 +319,7 @@ class Fitter:
                 why = "the sizes of what it reads are not fixed"
             elif any(map(is_too_high, causes)):
                 why = Ranks(found).why(node)
-            left += (Obstacle(origin, cause, why) for cause in causes)
+            left += (Obstacle(origin, c, self.types.why(c) or why) for c in causes)
         return left
 
     def _why_model(self, cause: Cause) -> str:
@@ -308,7 +328,7 @@ class Fitter:
             return f"it needs IR version {version} for {feature}"
         if is_too_high(cause):
             return INPUT_STAYS
-        return self._unmoved if cause.kind == "opset" else ""
+        return self._unmoved if cause.kind == "opset" else self.types.why(cause)
 
 
 class _NotAllMendedError(EditError):

@@ -32,6 +32,7 @@ def forecast(graph: Graph, target: Target) -> Rated:
         if free:
             _fix_likely_sizes(graph)
         fitter.prepare(is_resized=bool(free))
+        fitter.types.change_floats()
         fitter.mend(approximate=False)
         left = [each for each in fitter.obstacles() if not free or not each.is_free_input]
         return [*((each, "with dims") for each in sizes), *rate(fitter, left, approximate=False)]

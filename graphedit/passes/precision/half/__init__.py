@@ -1,0 +1,1 @@
+"""`to_float16`: measuring, choosing what stays, and judging the result."""
