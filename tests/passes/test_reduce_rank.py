@@ -151,24 +151,35 @@ def test_fused_heads_are_parted_before_they_are_transposed(picks):
     assert (ops(g)["Reshape"], ops(g)["Transpose"], layout_nodes(g)) == (1, 3, 4)
 
 
-@pytest.mark.parametrize("opset", [13, 17])
-def test_repeated_key_heads_with_a_cache_that_may_be_empty(opset):
+def test_repeated_key_heads():
     original = model(
-        """(float[N,2,P,4] past, float[N,6,L,4] new) => (float[N,6,T,4] y) {
+        """(float[N,2,L,4] x) => (float[N,6,L,4] y) {
+        a = Unsqueeze(x, at)
+        b = Expand(a, copies)
+        y = Reshape(b, low) }""",
+        **ints(at=[2], copies=[1, 1, 3, 1, 1], low=[0, 6, -1, 4]),
+    )
+    assert ops(reduced(original)) == {"Reshape": 2, "Expand": 1}
+
+
+@pytest.mark.parametrize("opset", [13, 17])
+@pytest.mark.parametrize("there", [[3, 1, 0, 2, 4], [2, 0, 4, 3, 1], [4, 3, 2, 1, 0]])
+def test_a_cache_may_be_empty_on_any_axis(opset, there):
+    original = model(
+        f"""(float[N,2,P,4] past, float[N,6,L,4] new) => (float[N,6,T,4] y) {{
         a = Unsqueeze(past, at)
         b = Expand(a, copies)
-        s = Shape(past)
-        low = Mul(s, more)
-        c = Reshape(b, low)
-        y = Concat<axis=2>(c, new) }""".replace(
-            "Reshape(b", "Reshape<allowzero=1>(b" if opset > 13 else "Reshape(b"
-        ),
+        c = Transpose<perm={there}>(b)
+        d = Softmax<axis=2>(c)
+        e = Transpose<perm={np.argsort(there).tolist()}>(d)
+        f = Reshape(new, high)
+        both = Concat<axis=3>(e, f)
+        y = Reshape(both, low) }}""",
         opset,
-        **ints(at=[2], copies=[1, 1, 3, 1, 1], more=[1, 3, 1, 1]),
+        **ints(at=[2], copies=[1, 1, 3, 1, 1], high=[0, 2, 3, -1, 4], low=[0, 6, -1, 4]),
     )
-    sizes = [(1, 1), (2, 3), *[(2, 0)] * (opset > 13)]
-    feeds = [{"past": floats(n, 2, p, 4), "new": floats(n, 6, 2, 4)} for n, p in sizes]
-    assert layout_nodes(reduced(original, *feeds)) == 2
+    sizes = (1, 1), (2, 3), (2, 0)
+    reduced(original, *({"past": floats(n, 2, p, 4), "new": floats(n, 6, 2, 4)} for n, p in sizes))
 
 
 def test_interleaved_rotary():
@@ -194,6 +205,7 @@ def test_interleaved_rotary():
         ("Slice(a, w, ends, axes, w)", ints(w=[-1] * 5, ends=[-9] * 5, axes=range(5))),
         ("InstanceNormalization(a, w, w)", {"w": floats(3)}),
         ('Einsum<equation="abcde,cdef->abf">(a, w)', {"w": floats(2, 3, 2, 4)}),
+        ('Einsum<equation="abcde->edcba">(a)', {}),
         ("Hardmax<axis=2>(a)", {}),
         ("Trilu(a)", {}),
     ],

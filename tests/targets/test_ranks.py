@@ -50,8 +50,10 @@ def test_a_node_above_the_bound_is_lowered_too(work, lacks):
 
 def test_a_lowering_may_pass_through_a_higher_rank():
     text = "(float[2,4,3,2] x) => (float[2,8,3,4] y) { y = Tile(x, twice) }"
-    chip = CHIP.replace(ops=["Reshape", "Expand", "Unsqueeze"])
-    assert ops(fitted(model(text, twice=np.array([1, 2, 1, 2])), chip))["Expand"] == 2
+    original = model(text, twice=np.array([1, 2, 1, 2]))
+    g = ge.load(original).fit(CHIP.replace(ops=["Reshape", "Expand"]), verify=False)
+    assert ops(g)["Expand"] == 2 and not g.audit(CHIP)
+    assert_same(g, original)
 
 
 def test_an_input_and_an_output_above_the_bound_are_obstacles():

@@ -11,6 +11,7 @@ import numpy as np
 
 from graphedit.core.ir import scopes
 from graphedit.ops import facts
+from graphedit.ops.axes import positions
 from graphedit.passes.common import replacing
 from graphedit.passes.fusions import tracing
 from graphedit.passes.fusions.tracing import Sizes
@@ -120,6 +121,13 @@ def _broadcast(maker: RankMaker, node: Node, merger: Merger) -> Results:
     return maker.like(node, inputs).outputs
 
 
+def _einsum(maker: RankMaker, node: Node, merger: Merger) -> Results:
+    """One that only reorders is a Transpose."""
+    require(len(node.inputs) == 1 and not merger.axes.worked_on, _TOO_MANY)
+    order = positions(merger.result.sizes, tuple(merger.data.sizes))
+    return [maker.op.Transpose(node.inputs[0], perm=order)]
+
+
 def _rows(maker: RankMaker, indices: Tensor, sizes: Sizes) -> Tensor:
     """A column with one number for each list of coordinates among these sizes."""
     shape = product_of(tracing.sizes_of(indices)[:-1]), len(sizes)
@@ -149,6 +157,7 @@ def by_rows(maker: RankMaker, node: Node) -> Results:
 
 
 _STEPS: dict[str, Callable[[RankMaker, Node, Merger], Results]] = {
+    "Einsum": _einsum,
     "Expand": _expand,
     "Pad": _pad,
     "Slice": _slice,
