@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# What the demo fits its model to.
+TARGET ?= conv_npu
+
 # The second interpreter, for test-python.
 OTHER_PYTHON ?= python3.13
 # The core tests need no real model, browser, notebook or build tool. Those of ops/ hold the rules
@@ -13,7 +16,7 @@ export ORT_DISABLE_TELEMETRY ?= 1
 .PHONY: demo test test-lowest test-python bench zoo tiny-zoo docs
 
 demo: .venv/.has-graphedit
-	$(BIN)/graphedit demo $(MODEL)
+	$(BIN)/graphedit demo $(MODEL) --target $(TARGET)
 
 test: .venv/.has-dev
 	$(BIN)/ruff check .

@@ -11,7 +11,17 @@ from typing import Annotated
 import typer
 
 import graphedit
-from graphedit.cli import composing, demo, editing, fitting, output, reports, running, weights
+from graphedit.cli import (
+    composing,
+    demo,
+    editing,
+    fitting,
+    measuring,
+    output,
+    reports,
+    running,
+    weights,
+)
 from graphedit.errors import GraphEditError, VerificationError, VerificationWarning
 
 # The library's errors give their cure in Python. This is the same cure in a shell.
@@ -40,6 +50,7 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
 _add("Try it", demo.demo)
 _add("Inspect", reports.info, running.run, reports.diff, reports.compare, reports.verify)
 _add("Inspect", reports.json, reports.draw)
+_add("Inspect", measuring.blocks, measuring.cost, measuring.activations)
 _add("Edit", editing.optimize, editing.simplify, editing.apply, editing.fix_shapes, editing.convert)
 _add("Targets", fitting.targets, fitting.audit, fitting.fit, fitting.lower, fitting.partition)
 _add("Weights", weights.weights, weights.save_weights, weights.load_weights)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import numpy as np
 from typer import Argument, Option
 
-from graphedit.cli import options, output
+from graphedit.cli import fitting, options, output
 from graphedit.cli.options import DimList, Inputs
-from graphedit.display.card import count
-from graphedit.errors import EditError
+from graphedit.display.card import brief, count
+from graphedit.errors import EditError, FitError
 from graphedit.examples import example
 from graphedit.graph import Graph, load
+from graphedit.targets import static
+from graphedit.targets.target import Target, as_target
 
 
 def demo(
@@ -24,14 +27,24 @@ def demo(
     ] = None,
     inputs: Inputs = None,
     dim: DimList = None,
+    target: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Audit and fit for this target, and save NAME.TARGET.onnx."),
+    ] = None,
 ) -> None:
-    """Turn a model's weighted MatMuls into Convs, verify, and save.
+    """Turn a model's weighted MatMuls into Convs, or fit it to a target; verify, and save.
 
     Example: graphedit demo model.onnx -o conv.onnx
     """
     graph = load(model) if model else example()
-    out = out or options.spare(Path(f"{model.stem if model else 'example'}.conv.onnx"), model)
+    chip = None if target is None else as_target(target)
+    name = f"{model.stem if model else 'example'}.{Path(target or 'conv').stem}.onnx"
+    out = out or options.spare(Path(name), model)
     original, feeds, dims = graph.copy(), options.feeds(inputs), options.sizes(dim, graph)
+    if chip is not None:
+        _fit(graph, chip, feeds, dims)
+        output.saved(graph.save(out), out, interface=True)
+        return
     converted = _convert(graph)
     if not converted:
         output.say("No MatMul of this model can become a Conv, so nothing was saved.")
@@ -45,6 +58,29 @@ def demo(
     output.write(f"\nConverted {converted} of {total} to Conv.")
     output.say(f"Verified: the largest error is {largest:.2g}.")
     output.saved(graph, out)
+
+
+def _fit(graph: Graph, chip: Target, feeds: dict[str, Any] | None, dims: options.Sizes) -> None:
+    original, free = graph.copy(), static.free_inputs(graph)
+    output.show_card(graph.audit(chip)._card())
+    output.write("")
+    if chip.static and free and not feeds:
+        sample = graph.sample_inputs(dims=dims)
+        shapes = {tensor.name: np.shape(sample[tensor.name]) for tensor in free}
+        sizes = brief((f"{name} {list(shape)}" for name, shape in shapes.items()), 3)
+        output.say(f"{chip.name} needs fixed sizes: {sizes}. --dim NAME=SIZE chooses others.")
+        output.write("")
+        dims = dict(shapes)
+    try:
+        graph.fit(chip, feeds, dims=dims or None)
+    except FitError as error:
+        raise FitError(fitting.refusal(graph, chip, error)) from None
+    if graph.history:
+        output.show_card(graph.history[-1]._card())
+        output.write("")
+    output.show_card(graph.audit(chip)._card())
+    errors = original.compare(graph, feeds, dims=dims or None, runs=0).outputs.values()
+    output.say(f"Verified: the largest error is {max(e.largest or 0 for e in errors):.2g}.")
 
 
 def _convert(graph: Graph) -> int:

@@ -59,7 +59,7 @@ def fit(
         if error.audit is None:
             raise
         output.show(error.audit, as_json)
-        raise FitError(_refusal(graph, chip, error)) from None
+        raise FitError(refusal(graph, chip, error)) from None
     left = graph.save(out).audit(chip)
     if as_json:
         output.show_json(graph.history[-1].to_dict() | {"audit": left.to_dict()})
@@ -87,7 +87,7 @@ def _size_options(graph: Graph) -> str:
     return " ".join(f"--dim {shlex.quote(entry)}" for entry in list(typed)[:8])
 
 
-def _refusal(graph: Graph, target: Target, error: FitError) -> str:
+def refusal(graph: Graph, target: Target, error: FitError) -> str:
     """The audit has been shown, so this is short, and its cures are options."""
     found = error.audit or ()
     outlooks = {each.mendable for each in found}

@@ -10,10 +10,12 @@ from typer import Argument, Exit, Option
 from graphedit.cli import options, output
 from graphedit.cli.options import Atol, DimList, Inputs, Json, Model, Other, Reference, Rtol
 from graphedit.cli.pass_lookup import find_runner
-from graphedit.errors import NotFoundError, RunError, VerificationError, listing
+from graphedit.display.card import Sentence
+from graphedit.errors import GraphEditError, NotFoundError, RunError, VerificationError, listing
 from graphedit.graph import Graph, load
 from graphedit.node import Node
 from graphedit.reports.plain_data import report
+from graphedit.reports.stats import Stats
 from graphedit.reports.to_json import node_in_full
 
 
@@ -30,20 +32,40 @@ def info(
         str | None,
         Option(metavar="NAME", help="Show only this node, or the one that makes this tensor."),
     ] = None,
+    dim: DimList = None,
     as_json: Json = False,
 ) -> None:
-    """Show a model's size, interface, operators and weights, or one node.
+    """Show a model's size, cost, interface, operators and weights, or one node.
 
     Example: graphedit info model.onnx --optimized
     """
     if node is None:
-        output.show(load(model).stats(recursive=not shallow, optimized=optimized), as_json)
-    elif optimized or shallow:
-        raise options.UsageError("--node does not go with --optimized or --no-recursive.")
+        graph = load(model)
+        _show_with_cost(
+            graph, graph.stats(recursive=not shallow, optimized=optimized), dim, as_json
+        )
+    elif optimized or shallow or dim:
+        raise options.UsageError("--node does not go with --optimized, --no-recursive or --dim.")
     elif as_json:
         output.show_json(report(node_in_full(_node(load(model), node))))
     else:
         output.show_card(_node(load(model), node)._card())
+
+
+def _show_with_cost(graph: Graph, stats: Stats, dim: list[str] | None, as_json: bool) -> None:
+    try:
+        cost = graph.cost(options.sizes(dim, graph))
+        summary, about = cost._summary(), cost._facts()
+    except GraphEditError as error:  # A broken model still has its other figures.
+        if dim:
+            raise
+        summary, about = None, [("multiply-adds", Sentence(f"unknown: {error}"))]
+    if as_json:
+        output.show_json(stats.to_dict() | {"cost": summary})
+    else:
+        card = stats._card()
+        card.facts = [*card.facts, *about]
+        output.show_card(card)
 
 
 def _node(graph: Graph, name: str) -> Node:
@@ -165,13 +187,15 @@ def draw(
     model: Model,
     out: Annotated[Path, Option("--output", "-o", metavar="FILE", help="An .svg or .png file.")],
     scope: Annotated[
-        str | None, Option(metavar="PREFIX", help="Open one name scope, such as /encoder/layer.0.")
+        str | None,
+        Option(metavar="PREFIX", help="Open one box, such as layer or /encoder/layer.0."),
     ] = None,
     node: Annotated[str | None, Option(metavar="NAME", help="Draw around this node.")] = None,
     depth: Annotated[int, Option(min=0, metavar="N", help="Steps to go from --node.")] = 2,
     other: Annotated[
         Path | None, Option("--diff", metavar="OTHER", help="Draw what differs in this model.")
     ] = None,
+    shapes: Annotated[bool, Option("--shapes", help="Draw the shape arithmetic too.")] = False,
 ) -> None:
     """Draw a model, a part of it, or a diff.
 
@@ -181,10 +205,10 @@ def draw(
         raise options.UsageError("Give only one of --scope, --node and --diff.")
     graph = load(model)
     if other is not None:
-        picture = graph.diff(other).draw()
+        picture = graph.diff(other).draw(shapes=shapes)
     elif node is not None:
-        picture = graph.node(node).draw(depth=depth)
+        picture = graph.node(node).draw(depth=depth, shapes=shapes)
     else:
-        picture = graph.draw(scope=scope)
+        picture = graph.draw(scope=scope, shapes=shapes)
     picture.save(options.spare(out, model, other))
     output.say(f"Saved {out}")

@@ -13,7 +13,7 @@ from graphedit.errors import GraphEditError
 
 _GAP = 14
 # In points. A notebook shrinks a wider picture until its text is hard to read.
-_PAGE_WIDTH = 720
+PAGE_WIDTH = 720
 _NUMBER = r"-?[\d.]+(?:e[-+]?\d+)?"
 
 
@@ -83,7 +83,7 @@ def grid(sources: Sequence[str], most_columns: int) -> list[str]:
     widths, heights = ([float(size[axis]) for size in sizes] for axis in (0, 1))
     for columns in range(most_columns, 0, -1):
         wide = [max(widths[column::columns], default=0) + _GAP for column in range(columns)]
-        if sum(wide) <= _PAGE_WIDTH:
+        if sum(wide) <= PAGE_WIDTH:
             break
     high = [max(heights[start : start + columns]) + _GAP for start in range(0, len(laid), columns)]
     lefts, tops = [0, *accumulate(wide)], [0, *accumulate(high)]

@@ -9,7 +9,7 @@ from html import escape
 from pathlib import Path
 from typing import Self
 
-from graphedit.display.graphviz import render
+from graphedit.display.graphviz import PAGE_WIDTH, render
 from graphedit.errors import SaveError
 
 _PNG_DPI = 144
@@ -36,6 +36,10 @@ class Picture:
             tip = tips.get(found[1].replace("&#45;&gt;", "->"))
             return f"<title>{escape(tip)}</title>\n" if tip else ""
 
+        self._width, self._height = map(float, re.findall(r'="([\d.]+)pt"', svg)[:2])
+        scale = min(PAGE_WIDTH / self._width, 1)
+        size = f'width="{self._width * scale:.0f}pt" height="{max(self._height * scale, 1):.0f}pt"'
+        svg = re.sub(r'width="\S+" height="\S+"', size, svg, count=1)
         svg = svg.replace(" viewBox=", ' style="max-width:100%;height:auto" viewBox=', 1)
         self.svg = re.sub(r"<title>(.*?)</title>\n", tooltip, svg)
 
@@ -46,7 +50,7 @@ class Picture:
         return self.svg
 
     def _png(self) -> bytes:
-        width, height = (float(side) / 72 for side in re.findall(r'="([\d.]+)pt"', self.svg)[:2])
+        width, height = self._width / 72, self._height / 72
         dpi = min(_PNG_DPI, _PNG_SIDE / max(width, height), (_PNG_AREA / width / height) ** 0.5)
         return render(self._dot, "png", dpi=dpi, bgcolor="white")
 

@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from graphedit.core.infer import declarations
-from graphedit.core.ir import attributes, constants, scopes, weight_counts
+from graphedit.core.ir import constants, scopes, weight_counts
 from graphedit.core.ir.state import NodeState
-from graphedit.display import palette, words
-from graphedit.display.card import brief, byte_count, count, plain
+from graphedit.display import labels, palette, words
+from graphedit.display.card import brief, byte_count, count
 from graphedit.display.outline import Group
-from graphedit.display.sketch import Sketch
-from graphedit.ops import facts
+from graphedit.display.sketch import Room, Sketch
+from graphedit.display.stacks import TIMES
+from graphedit.structure.naming import headline
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -22,8 +22,7 @@ if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
 _SIGNS = {"added": "+", "removed": "\N{MINUS SIGN}", "changed": "~"}
-_MOST_DETAILS, _MOST_ENDS, _LONGEST_NAME = 6, 8, 32
-_PER_AXIS = {"strides": 1, "dilations": 1, "pads": 0}
+_MOST_DETAILS, _MOST_ENDS, _SHORT_NAME, _HEIGHTS = 6, 8, 20, 3
 
 
 class Mark(NamedTuple):
@@ -40,53 +39,25 @@ def is_inlined(node: Node) -> bool:
     )
 
 
-def _tail(name: str) -> str:
-    """A long scoped name is told apart by its end."""
-    cuts = (i for i, letter in enumerate(name) if letter == "/" and len(name) - i <= _LONGEST_NAME)
-    start = next(cuts, 0) if len(name) > _LONGEST_NAME else 0
-    return "…" * bool(start) + name[start:]
-
-
-def _shape(tensor: Tensor) -> str:
-    shape = declarations.shown(tensor).shape
-    if shape is None:
-        return words.type_of(tensor).strip("?")
-    short = tuple(plain(dim, 16) if isinstance(dim, str) else dim for dim in shape)
-    return facts.describe_shape(short) if shape else "scalar"
-
-
-def _details(node: Node) -> list[str]:
-    """Its constants, and the attributes that differ from their defaults."""
-    schema = constants.schema_of(node)
-    roles = schema.inputs if schema else ()
-    rows = []
-    for index, tensor in enumerate(node._inputs):
-        if tensor is not None and (held := constants.held(tensor)) is not None:
-            fixed = index < len(roles) and not (
-                schema and schema.is_variadic and index == len(roles) - 1
-            )
-            rows.append(f"{roles[index] if fixed else f'input {index}'}: {words.constant(held)}")
-    defaults = schema.defaults if schema else {}
-    for proto, (name, value) in zip(node._proto.attribute, words.attribute_rows(node), strict=True):
-        usual = name in defaults and attributes.stored(defaults[name]) == attributes.stored(proto)
-        implied = schema and proto.ints and name in _PER_AXIS
-        if name not in (node._bodies or ()) and not usual:
-            rows += [f"{name} = {value}"] * (not implied or set(proto.ints) != {_PER_AXIS[name]})
-    return rows
-
-
 class Scene:
-    """Draws one outline. `whole` is the graph, if all of it is shown, with every input."""
+    """Draws one outline. `whole` is the graph, if all of it is shown, with every input.
+
+    `hidden` is the shape arithmetic that was left out, whose results are written in their readers.
+    """
 
     def __init__(
         self,
         sketch: Sketch,
         *,
         whole: Graph | None = None,
+        hidden: Collection[Node] = (),
         focus: Node | None = None,
         marks: Mapping[Node | Tensor, Mark] | None = None,
     ) -> None:
         self._sketch, self._whole, self._focus, self._marks = sketch, whole, focus, marks
+        self._hidden, self._room = hidden, sketch.room
+        # The boxes at the picture's edge, and whether each states its type.
+        self._rim: dict[str, bool] = {}
         self._boxes: dict[Node, str] = {}
         self._shown: set[Node] = set()
         self._bodies: set[Graph] = set()
@@ -97,20 +68,36 @@ class Scene:
     def draw(self, root: Group, opened: Collection[Group]) -> None:
         self._shown = set(root.nodes)
         self._bodies = {group.body for group in root.walk() if group.body is not None}
-        self._members(root, opened)
+        self._members(root, opened, root.path, is_framed=bool(root.path))
         self._connect()
         fans = Counter(tuple(tensors) for tensors in self._arrows.values())
-        labelled = set()
+        labelled, spokes = set(), Counter[tuple[str, bool]]()
         for (source, target), tensors in self._arrows.items():
-            label = _shape(next(iter(tensors))) if len(tensors) == 1 else f"{len(tensors)} tensors"
+            first, *others = carried = tuple(tensors)
+            label = f"{len(tensors)} tensors" if others else labels.shape(first)
             # What fans out widely, such as an attention mask, says its shape once.
-            if fans[carried := tuple(tensors)] > 3 and carried in labelled:
-                label = ""
-            labelled.add(carried)
+            is_known = carried in labelled and (fans[carried] > 3 or self._room >= Room.TIGHT)
+            if self._room >= Room.TIGHT and (self._rim.get(source) or self._rim.get(target)):
+                is_known = True
+            else:
+                labelled.add(carried)
+            if self._room >= Room.CRAMPED and not others and first._producer in self._boxes:
+                read = scopes.present(first._producer._inputs)
+                is_known |= any(self._flows(t) and labels.shape(t) == label for t in read)
+            length = 1
+            if self._room >= Room.CRAMPED and (source in self._rim or target in self._rim):
+                hub = (target, True) if source in self._rim else (source, False)
+                length, spokes[hub] = 1 + spokes[hub] % _HEIGHTS, spokes[hub] + 1
+            label *= not is_known and self._room < Room.BARE
             tip = brief(f"{tensor._name}: {words.type_of(tensor)}" for tensor in tensors)
-            self._sketch.arrow(source, target, label, dashed=all(tensors.values()), tip=tip)
+            self._sketch.arrow(
+                source, target, label, dashed=all(tensors.values()), tip=tip, length=length
+            )
 
-    def _members(self, group: Group, opened: Collection[Group], around: str = "") -> None:
+    def _members(
+        self, group: Group, opened: Collection[Group], around: str, *, is_framed: bool
+    ) -> None:
+        """`around` is the nearest name scope that the reader has been told of."""
         for member in group.members:
             if not isinstance(member, Group):
                 self._boxes[member] = self._node(member)
@@ -121,12 +108,21 @@ class Scene:
                     for tensor, _ in member.body._inputs:
                         if not self._shown.isdisjoint(tensor._uses):
                             self._ports[tensor] = self._port(tensor)
-                    self._members(member, opened)
+                    self._members(member, opened, "", is_framed=True)
             else:
-                framed = member.kind == "scope" and len(member.members) > 1
-                title = member.path.removeprefix(around).lstrip("/") if around else member.path
-                with self._sketch.frame(title) if framed else nullcontext():
-                    self._members(member, opened, member.path if framed else around)
+                is_alone = is_framed and len(group.members) == 1
+                is_scope = member.kind == "scope" or (member.kind == "copy" and "/" in member.path)
+                has_frame = member.kind == "repeat" or (
+                    is_scope and len(member.members) > 1 and not is_alone and not self._room
+                )
+                is_inner = around and member.path.startswith(f"{around}/")
+                title = member.path.removeprefix(around).lstrip("/") if is_inner else member.path
+                with self._sketch.frame(title) if has_frame else nullcontext():
+                    told = member.path if is_scope and (has_frame or is_alone) else around
+                    self._members(member, opened, told, is_framed=has_frame or is_alone)
+
+    def _tail(self, name: str) -> str:
+        return labels.tail(name, _SHORT_NAME if self._room else labels.LONGEST_ROW)
 
     def _marked(self, subject: Node | Tensor, title: str) -> tuple[str, Mark | None]:
         mark = (self._marks or {}).get(subject)
@@ -134,17 +130,20 @@ class Scene:
 
     def _node(self, node: Node) -> str:
         title, mark = self._marked(node, words.operator(node))
+        details = labels.operands(node, self._hidden) + labels.settings(node)
         if self._marks is None:
-            paint, details = palette.paint_of(constants.entry_of(node).kind), _details(node)
+            paint = palette.paint_of(constants.entry_of(node).kind)
         elif mark is None:
             paint, details = palette.OTHER, []
         else:
-            paint, details = palette.MARKS[mark.kind], list(mark.notes) or _details(node)
+            paint = palette.MARKS[mark.kind]
+            if mark.notes:
+                details = [*mark.notes, *labels.operands(node, self._hidden, sizes_alone=True)]
         if len(details) > _MOST_DETAILS:
             details[_MOST_DETAILS - 1 :] = [f"… {len(details) - _MOST_DETAILS + 1} more"]
         return self._sketch.box(
             title,
-            _tail(node._name),
+            self._tail(node._name),
             details,
             paint=paint,
             bold=node is self._focus or mark is not None,
@@ -154,7 +153,7 @@ class Scene:
 
     def _port(self, tensor: Tensor) -> str:
         title, mark = self._marked(tensor, tensor._name)
-        return self._sketch.box(
+        key = self._sketch.box(
             title,
             words.type_of(tensor),
             form="port",
@@ -163,17 +162,35 @@ class Scene:
             dashed=mark is not None and mark.kind == "removed",
             tip=f"{tensor._name}: {words.type_of(tensor)}",
         )
+        self._rim[key] = True
+        return key
+
+    def _family(self, title: str, tensors: list[Tensor]) -> str:
+        if len(tensors) == 1:
+            return self._port(tensors[0])
+        kind, *others = set(map(words.type_of, tensors))
+        key = self._sketch.box(
+            f"{title} {TIMES}{len(tensors)}",
+            "" if others else kind,
+            form="port",
+            paint=palette.PORT,
+            tip=brief((tensor._name for tensor in tensors), 12),
+        )
+        self._rim[key] = True
+        return key
 
     def _fold(self, group: Group) -> None:
         self.folded.append(group)
         ranked = Counter(node._op_type for node in group.nodes).most_common()
-        common = ", ".join(f"{n:,} {op_type}" for op_type, n in ranked[:3])
+        # Of a repeat's copies, the first and the last are the likeliest to be odd.
+        usual = group.groups[len(group.members) // 2] if group.kind == "repeat" else group
+        common = "each " * (usual is not group) + headline(usual.nodes)
         read = {tensor for node in group.nodes for tensor in scopes.present(node._inputs)}
         size = sum(map(weight_counts.weight_bytes, read))
         key = self._sketch.box(
             group.path,
             count(len(group.nodes), "node") + f", {byte_count(size)}" * (size >= 1000),
-            [common + ", …" * (len(ranked) > 3)],
+            labels.lines(common),
             form="folded",
             paint=palette.FOLDED,
             tip=f"{group.path}: {words.tally(dict(ranked), 12)}",
@@ -186,10 +203,13 @@ class Scene:
     def _source(self, tensor: Tensor) -> str | None:
         return self._boxes.get(tensor._producer) if tensor._producer else self._ports.get(tensor)
 
+    def _flows(self, tensor: Tensor) -> bool:
+        return constants.held(tensor) is None and tensor._producer not in self._hidden
+
     def _reads(self, node: Node) -> Iterable[tuple[Tensor, bool]]:
         """What flows into the node's box, and whether implicitly. A body's results do too."""
         for tensor in scopes.present(node._inputs):
-            if constants.held(tensor) is None:
+            if self._flows(tensor):
                 yield tensor, tensor._graph is not node._graph
         bodies = scopes.bodies(node)
         for body in bodies:
@@ -199,15 +219,20 @@ class Scene:
         for tensor in scopes.implicit_inputs(node) if bodies else ():
             shown = self._shown.intersection(tensor._uses)
             drawn = any(scopes.lift(user, node._graph) is node for user in shown)
-            if not drawn and constants.held(tensor) is None:
+            if not drawn and self._flows(tensor):
                 yield tensor, True
 
     def _ends(self, tensors: Iterable[Tensor], noun: str) -> dict[Tensor, str]:
         """A box for each input or output, or one for all past the first few."""
         everything = sorted(dict.fromkeys(tensors), key=lambda t: t not in (self._marks or ()))
-        first = everything if len(everything) <= _MOST_ENDS else everything[: _MOST_ENDS - 1]
-        found = {tensor: self._port(tensor) for tensor in first}
-        if rest := everything[len(first) :]:
+        if len(everything) <= _MOST_ENDS:
+            return {tensor: self._port(tensor) for tensor in everything}
+        kin = list(labels.families([t for t in everything if t not in (self._marks or ())]).items())
+        kin[:0] = [(t._name, [t]) for t in everything if t in (self._marks or ())]
+        found: dict[Tensor, str] = {}
+        for title, family in kin if len(kin) <= _MOST_ENDS else kin[: _MOST_ENDS - 1]:
+            found |= dict.fromkeys(family, self._family(title, family))
+        if rest := [tensor for tensor in everything if tensor not in found]:
             title, names = count(len(rest), f"more {noun}"), (tensor._name for tensor in rest)
             key = self._sketch.box(title, form="port", paint=palette.PORT, tip=brief(names, 12))
             found.update(dict.fromkeys(rest, key))
@@ -218,7 +243,10 @@ class Scene:
         everything = dict.fromkeys(tensors)
         if len(everything) > _MOST_ENDS:
             return {}
-        return {t: self._sketch.box(_tail(t._name), form="beyond", tip=t._name) for t in everything}
+        box = self._sketch.box
+        found = {t: box(self._tail(t._name), form="beyond", tip=t._name) for t in everything}
+        self._rim |= dict.fromkeys(found.values(), False)
+        return found
 
     def _link(self, source: str | None, target: str, tensor: Tensor, implicit: bool) -> None:
         if source is not None and source != target:
@@ -254,4 +282,5 @@ class Scene:
         return any(
             user not in self._shown and scopes.lift(user, tensor._graph) not in self._shown
             for user in scopes.readers(tensor)
+            if user not in self._hidden
         )

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from enum import IntEnum
 from html import escape
 from typing import Literal, TypeAlias
 
@@ -21,11 +23,24 @@ _FORMS = {
 }
 # Browsers and Pango agree on Arial's widths everywhere, which they do not on Helvetica's.
 _FONT = f'fontname="Arial", fontcolor="{palette.ON_PAGE}"'
+_LONGEST_LINE, _MOST_RETRIED = 100, 600
 _PREAMBLE = [
     f"graph [{_FONT}, bgcolor=transparent, ranksep=0.16, nodesep=0.22, pad=0.06, nslimit=20];",
     f"node [{_FONT}, height=0.2, width=0.6];",
     f'edge [{_FONT}, color="{palette.ON_PAGE}", arrowsize=0.6];',
 ]
+
+
+class Room(IntEnum):
+    """What a picture gives up in order to be narrower. Each step includes those before it."""
+
+    AMPLE = 0
+    # No frames for name scopes, shorter names, and no shape said twice.
+    TIGHT = 1
+    # Inputs and outputs at several heights, and a shape only where it changes.
+    CRAMPED = 2
+    # Shapes in the tooltips alone.
+    BARE = 3
 
 
 def _text(value: str, size: float, colour: str = palette.ON_PAGE, most: int = 48) -> str:
@@ -45,7 +60,8 @@ def _border(title: str, strong: bool) -> str:
 class Sketch:
     """Collects what a picture holds. Boxes go by the keys that `box` returns."""
 
-    def __init__(self) -> None:
+    def __init__(self, room: Room = Room.AMPLE) -> None:
+        self.room = room
         self._panels: list[list[str]] = []
         self._lines: list[str] = []
         self._serials = itertools.count()
@@ -90,10 +106,13 @@ class Sketch:
         yield
         self._lines.append("}")
 
-    def arrow(self, source: str, target: str, label: str, *, dashed: bool, tip: str) -> None:
+    def arrow(
+        self, source: str, target: str, label: str, *, dashed: bool, tip: str, length: int = 1
+    ) -> None:
         self._tips[f"{source}->{target}"] = plain(tip, 400)
+        said = _text(f"  {label}  " if label else "", 9, most=52)
         self._lines.append(
-            f"{source} -> {target} [label=<{_text(f'  {label}  ', 9, most=52)}>, "
+            f"{source} -> {target} [label=<{said}>, minlen={length}, "
             f"style={'dashed' if dashed else 'solid'}];"
         )
 
@@ -113,6 +132,23 @@ class Sketch:
         placed = graphviz.grid(
             ["\n".join(["digraph {", *_PREAMBLE, *p, "}"]) for p in panels], columns
         )
-        ending = [f"label=<<br/>{_text(caption, 10, most=200)}>; labelloc=b;"] * bool(caption)
+        said = (line for note in caption.split("\n") for line in textwrap.wrap(note, _LONGEST_LINE))
+        label = "".join(f"<br/>{_text(line, 10, most=_LONGEST_LINE * 2)}" for line in said)
+        ending = [f"label=<{label}>; labelloc=b;"] * bool(label)
         lines = ["digraph {", *_PREAMBLE, *placed, *ending, "}"]
         return Picture("\n".join(lines), summary, self._tips)
+
+
+def fitted(draw: Callable[[Sketch], Picture]) -> Picture:
+    """The roomiest picture that is about as wide as a page, or else the narrowest."""
+    tried = []
+    for room in Room:
+        tried.append(draw(sketch := Sketch(room)))
+        # Text stays legible when it is shrunk a little. A huge picture is slow to lay out.
+        if (
+            tried[-1]._width <= graphviz.PAGE_WIDTH * (1.1 + room / 10)
+            or len(sketch._tips) > _MOST_RETRIED
+        ):
+            return tried[-1]
+    narrowest = min(picture._width for picture in tried)
+    return next(picture for picture in tried if picture._width <= narrowest * 1.1)

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 from graphedit.core.ir.addresses import Portable
 from graphedit.core.ir.state import NodeState, ScopeState, TensorState
-from graphedit.edits.selection import Handles
+from graphedit.edits.selection import Handles, Selection
 
 T = TypeVar("T")
 
@@ -39,6 +39,10 @@ def _mapped(value: Any, of_handle: Callable[[Any], Any], of_other: Callable[[Any
             return of_handle(item)
         if isinstance(item, dict):
             return {mapped(key): mapped(entry) for key, entry in item.items()}
+        if isinstance(item, list):
+            return list(map(mapped, item))
+        if isinstance(item, Selection):
+            return Selection(map(mapped, item), of_handle(item._graph))
         return Handles(map(mapped, item)) if isinstance(item, Handles) else of_other(item)
 
     return mapped(value)

@@ -10,7 +10,7 @@ from graphedit.core.ir.load import collector_paused
 from graphedit.core.ir.regions import Region
 from graphedit.core.ir.state import NodeState
 from graphedit.core.mutate.editing import drop_orphans, group
-from graphedit.display import drawing, views
+from graphedit.display import drawing, frames, views
 from graphedit.display.card import Shown
 from graphedit.display.code import pattern
 from graphedit.edits.functions import outlining
@@ -18,6 +18,8 @@ from graphedit.edits.nodes import bypass
 from graphedit.errors import EditError, NotFoundError, listing
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from graphedit.graph import Graph
     from graphedit.node import Node
     from graphedit.tensor import Tensor
@@ -39,6 +41,10 @@ class Handles(Shown, tuple[T, ...], Generic[T]):
     def where(self, fn: Callable[[T], object]) -> Self:
         """Those for which `fn` is true."""
         return self._like(item for item in self if fn(item))
+
+    def to_dataframe(self) -> DataFrame:
+        """A row for each node or tensor, with its type and where it is wired. Needs pandas."""
+        return frames.of_handles(self)
 
     def one(self) -> T:
         """The only one. It is an error if there are none, or several."""
@@ -101,6 +107,10 @@ class Selection(Handles["Node"]):
 
     def _like(self, items: Iterable[Node]) -> Self:
         return type(self)(items, self._graph)
+
+    def to_dataframe(self) -> DataFrame:
+        """A row for each node. `dtype` and `shape` are its first output's. Needs pandas."""
+        return frames.of_nodes(self)
 
     def _combined(self, other: Node | Iterable[Node], keeps: Callable[[bool, bool], bool]) -> Self:
         given = list(other) if isinstance(other, Iterable) else [other]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from graphedit.core.ir import reading, scopes
 from graphedit.display import frames, words
 from graphedit.display.card import Card, Listing, Table, count
+from graphedit.edits.copying import HoldsHandles
 from graphedit.edits.selection import Selection
 from graphedit.reports.plain_data import report
 from graphedit.structure.naming import headline
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from graphedit.graph import Graph
 
 
-class BlockGroup(Listing[Selection]):
+class BlockGroup(HoldsHandles, Listing[Selection]):
     """The copies of one block, in order, each a `Selection`.
 
     `name` is what pictures call it, such as `"layer"`. `operators` names those that matter in it.

@@ -109,7 +109,9 @@ class Change(HoldsHandles, Shown):
         return Card(self.name, f"{self.kind}, {self.action}", about)
 
 
-def change_table(changes: Sequence[Change], most_rows: int | None) -> Table:
+def change_table(
+    changes: Sequence[Change], most_rows: int | None, heading: str = "change"
+) -> Table:
     rows: list[tuple[object, ...]] = []
     left = len(changes)
     for change in changes:
@@ -117,6 +119,6 @@ def change_table(changes: Sequence[Change], most_rows: int | None) -> Table:
             break
         rows += change._rows()
         left -= 1
-    table = Table(["", "kind", "change"], rows, most=most_rows and most_rows + MOST_ROWS)
+    table = Table(["", "kind", heading], rows, most=most_rows and most_rows + MOST_ROWS)
     table.rest = f"… and {count(left, 'more change')}" if left else table.rest
     return table

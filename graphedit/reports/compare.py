@@ -10,6 +10,7 @@ import numpy as np
 
 from graphedit.core.check import dump
 from graphedit.core.ir import scopes, weight_counts
+from graphedit.display import frames
 from graphedit.display.card import Card, Shown, Table, Toned, brief, byte_count, plain
 from graphedit.errors import RunError
 from graphedit.reports.latency import Latency, measure
@@ -25,6 +26,8 @@ from graphedit.verify.pairing import ManyFeeds, Pair, as_graph
 from graphedit.verify.verify import randomness
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from graphedit.graph import Graph, ModelLike
 
 Verdict = Literal[
@@ -78,6 +81,11 @@ class Comparison(Shown):
         """The comparison as plain data. Sizes are in bytes, and times in seconds."""
         sides = {"before": self.before.to_dict(), "after": self.after.to_dict()}
         return report({"equal": self.equal, **vars(self), **sides})
+
+    def to_dataframe(self) -> DataFrame:
+        """A row for each output, with its error. Needs pandas."""
+        rows = ((name, *vars(error).values()) for name, error in self.outputs.items())
+        return frames.frame(["output", "verdict", "largest", "mean", "problem"], rows)
 
     def _totals(self) -> Table:
         old, new = self.before, self.after

@@ -105,7 +105,7 @@ class Cost(Shown):
     def _caveats(self) -> list[tuple[str, str]]:
         sizes = ", ".join(f"{name}={size}" for name, size in list(self.assumed.items())[:6])
         sizes += ", …" * (len(self.assumed) > 6)
-        found = [("counted at", f"{sizes}, which dims left open")] * bool(self.assumed)
+        found = [("counted at", f"{sizes}, since no size was given")] * bool(self.assumed)
         for name, reason in list(self.unknown.items())[:1]:
             more = f" (and {count(len(self.unknown) - 1, 'more node')})" * (len(self.unknown) > 1)
             found.append(("incomplete", f"at {self._operators[name]} {name!r}, {reason}{more}"))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from graphedit.core.ir import order, reading, scopes, weight_counts
+from graphedit.display import frames
 from graphedit.display.card import Card, Listing, Shown, Table, brief, byte_count, count, plain
 from graphedit.edits.copying import HoldsHandles
 from graphedit.edits.files import require_model
@@ -16,6 +17,8 @@ from graphedit.transforms.quantized import units
 from graphedit.transforms.split import Reads, static_tensors
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from graphedit.graph import Graph
     from graphedit.node import Node
     from graphedit.tensor import Tensor
@@ -60,6 +63,11 @@ class CutPoints(Listing[CutPoint]):
     def to_dict(self) -> dict[str, Any]:
         """The cuts as plain data."""
         return {"cuts": [cut.to_dict() for cut in self]}
+
+    def to_dataframe(self) -> DataFrame:
+        """A row for each cut. Needs pandas."""
+        columns = ["tensor", "crossing", "weights_before", "weights_after"]
+        return frames.of_records(columns, (cut.to_dict() for cut in self))
 
     def _card(self) -> Card:
         rows = (

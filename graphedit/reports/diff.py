@@ -11,10 +11,13 @@ from typing import TYPE_CHECKING, Any
 from graphedit.core.check import dump
 from graphedit.core.ir import reading, scopes
 from graphedit.core.ir.load import collector_paused
+from graphedit.display import frames
 from graphedit.display.card import MOST_ROWS, Card, Listing, count
+from graphedit.display.stacks import TIMES
 from graphedit.edits.copying import HoldsHandles
 from graphedit.reports import diff_drawing
 from graphedit.reports.change import Change, change_table
+from graphedit.reports.diff_folding import folded
 from graphedit.reports.differences import changes
 from graphedit.reports.plain_data import report
 from graphedit.reports.stats import model_name
@@ -22,9 +25,13 @@ from graphedit.verify.alignment import Alignment, align
 from graphedit.verify.pairing import as_graph
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from graphedit.graph import Graph, ModelLike
     from graphedit.node import Node
     from graphedit.tensor import Tensor
+
+_MOST_FOLDS = 4
 
 
 class Diff(HoldsHandles, Listing[Change]):
@@ -71,6 +78,22 @@ class Diff(HoldsHandles, Listing[Change]):
         listed = [change.to_dict() for change in self]
         return report({"before": before, "after": after, "same": not self, "changes": listed})
 
+    def to_dataframe(self) -> DataFrame:
+        """A row for each change, with its details in words. Needs pandas."""
+        rows = (
+            (
+                c.action,
+                c.kind,
+                c.name,
+                c.scope,
+                "; ".join(map(str, c.details)),
+                c.largest_difference,
+            )
+            for c in self
+        )
+        columns = ["action", "kind", "name", "scope", "details", "largest_difference"]
+        return frames.frame(columns, rows)
+
     def _card(self, most: int | None = 2 * MOST_ROWS) -> Card:
         before, after = self._names
         files = f"{before} → {after}" if before != after else ""
@@ -83,8 +106,14 @@ class Diff(HoldsHandles, Listing[Change]):
             (action, ", ".join(_counted(n, kind) for kind, n in kinds.most_common()))
             for action, kinds in sorted(tallies.items())
         ]
-        table = change_table(self, most)
-        return Card(count(len(self), "change"), files, summary * (len(self) > 5), [table])
+        alone, folds = folded(self) if most else (list(self), [])
+        tables = [change_table(alone, most and most // (1 + bool(folds)))]
+        for fold in folds[:_MOST_FOLDS]:
+            tables.append(change_table(fold.changes, most, fold.title))
+            summary.append((f"{fold.name} {TIMES}{len(fold.copies)}", f"alike in {fold.numbers}"))
+        if rest := sum(len(fold.changes) * len(fold.copies) for fold in folds[_MOST_FOLDS:]):
+            tables[-1].rest += f"{' ' * bool(tables[-1].rest)}… and {rest:,} in other blocks"
+        return Card(count(len(self), "change"), files, summary * (len(self) > 5), tables)
 
 
 def _counted(number: int, kind: str) -> str:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from graphedit.core.ir import reading, scopes
 from graphedit.core.ir.state import NodeState, ScopeState
 from graphedit.display import drawing
 from graphedit.display.card import brief, count
-from graphedit.display.outline import outline
+from graphedit.display.outline import common_scope, outline
 from graphedit.display.picture import Picture
 from graphedit.display.scene import Mark, Scene
-from graphedit.display.sketch import Sketch
+from graphedit.display.sketch import Sketch, fitted
 from graphedit.errors import EditError
+from graphedit.reports.diff_folding import folded
+from graphedit.structure.sizes import leading_to, shape_arithmetic
 
 if TYPE_CHECKING:
     from graphedit.graph import Graph
@@ -48,9 +50,9 @@ def _notes(change: Change) -> list[str]:
     return [line for note in notes for line in textwrap.wrap(note, 36)] or ["rewired"]
 
 
-def _marks(diff: Diff) -> dict[Subject, Mark]:
+def _marks(changes: Iterable[Change]) -> dict[Subject, Mark]:
     marks: dict[Subject, Mark] = {}
-    for change in diff:
+    for change in changes:
         # Another operator under the old name reads best as one node gone and one come.
         swapped = any(detail.field == "operator" for detail in change.details)
         for handle, alone in (change.before, Mark("removed")), (change.after, Mark("added")):
@@ -63,14 +65,15 @@ def _marks(diff: Diff) -> dict[Subject, Mark]:
     return marks
 
 
-def _neighbours(subject: Subject) -> list[Node]:
+def _neighbours(subject: Subject, hidden: Collection[Node]) -> list[Node]:
     if isinstance(subject, NodeState):
         sides = drawing.before(subject), drawing.after(subject)
     elif reading.is_removed(subject):
         return []
     else:
         sides = [*filter(None, [subject.producer])], scopes.readers(subject)
-    return [node for side in sides for node in side[:_MOST_NEIGHBOURS]]
+    shown = ((node for node in side if node not in hidden) for side in sides)
+    return [node for side in shown for node in islice(side, _MOST_NEIGHBOURS)]
 
 
 def _outputs(subject: Subject) -> list[Tensor]:
@@ -87,8 +90,15 @@ def _is_hub(subject: Subject) -> bool:
 class _Places:
     """Changes that touch each other, or share a neighbour, in either graph, are one place."""
 
-    def __init__(self, diff: Diff) -> None:
-        self.marks = _marks(diff)
+    def __init__(self, diff: Diff, changes: Iterable[Change], *, shapes: bool) -> None:
+        marks = _marks(changes)
+        sides = () if shapes else (diff.before, diff.after)
+        sizes = {node for side in sides for node in shape_arithmetic(side)}
+        # Changed shape arithmetic is drawn, unless a changed reader shows what comes of it.
+        readers = [s for s in marks if isinstance(s, NodeState) and s not in sizes]
+        self.hidden = sizes.difference(marks) | leading_to(readers, sizes)
+        self.marks = {s: mark for s, mark in marks.items() if s not in self.hidden}
+        self.is_abridged = len(self.marks) < len(marks)
         pairs: list[tuple[Subject, Subject]] = [*diff.nodes.items(), *diff.tensors.items()]
         self._partners = dict(pairs) | {new: old for old, new in pairs}
 
@@ -97,7 +107,7 @@ class _Places:
 
     def around(self, subject: Subject) -> list[Subject]:
         """It and its neighbours, with their partners in the other graph."""
-        near = [node for side in self._both(subject) for node in _neighbours(side)]
+        near = [node for side in self._both(subject) for node in _neighbours(side, self.hidden)]
         return [side for found in (subject, *near) for side in self._both(found)]
 
     def _contacts(self, subject: Subject) -> list[Subject]:
@@ -124,22 +134,35 @@ class _Places:
                 yield place
 
 
-def _panel(sketch: Sketch, title: str, shown: list[Subject], marks: dict[Subject, Mark]) -> None:
+class _Place(NamedTuple):
+    """`times` is how many places it stands for."""
+
+    finder: _Places
+    subjects: list[Subject]
+    title: str
+    times: int
+
+
+def _panel(sketch: Sketch, title: str, shown: list[Subject], places: _Places) -> None:
     nodes = [s for s in shown if isinstance(s, NodeState) and not s.is_removed]
-    own = {subject: marks[subject] for subject in shown if subject in marks}
+    own = {subject: places.marks[subject] for subject in shown if subject in places.marks}
     if nodes or own:
-        root = outline(nodes, drawing.common_scope(nodes, reading.last_scope(shown[0])), flat=True)
-        Scene(sketch, marks=own).draw(root, set(root.walk()))
+        root = outline(nodes, common_scope(nodes, reading.last_scope(shown[0])), flat=True)
+        Scene(sketch, marks=own, hidden=places.hidden.difference(nodes)).draw(
+            root, set(root.walk())
+        )
     else:
         sketch.box("nothing", form="beyond")
     sketch.end_panel(title)
 
 
-def draw(diff: Diff, *, limit: int | None = 24) -> Picture:
+def draw(diff: Diff, *, limit: int | None = 24, shapes: bool = False) -> Picture:
     """A picture of the changed places with their neighbours, before and after.
 
     What was added has a `+`, what was removed a minus and a dashed border, and what changed a
     `~`. It stops at `limit` changed boxes: see the rest with `diff[20:]` or `diff.where(...)`.
+    Of the copies of a block that changed alike it draws one, unless `limit` is `None`. Shape
+    arithmetic shows as the sizes that it computes, unless `shapes=True`.
 
     >>> edited = ge.example()
     >>> _ = edited.node("Relu_0").replace("Gelu")
@@ -147,21 +170,38 @@ def draw(diff: Diff, *, limit: int | None = 24) -> Picture:
     <Picture of 1 changed place>
     """
     drawing.prepare(limit, diff.before, diff.after)
-    finder, sketch = _Places(diff), Sketch()
-    places, room, drawn = list(finder), limit or len(finder.marks), 0
-    for place in places:
-        if drawn and len(place) > room:
+    alone, folds = folded(diff) if limit else (list(diff), [])
+    sections = [(fold.changes, f": {fold.title}", len(fold.copies)) for fold in folds]
+    places = [
+        _Place(finder, subjects, title, times)
+        for changes, title, times in (*sections, (alone, "", 1))
+        for finder in [_Places(diff, changes, shapes=shapes)]
+        for subjects in finder
+    ]
+    room = limit or sum(len(place.subjects) for place in places)
+    panels: list[tuple[str, list[Subject], _Places]] = []
+    for finder, subjects, title, _ in places:
+        if panels and len(subjects) > room:
             break
-        shown = dict.fromkeys(s for subject in islice(place, room) for s in finder.around(subject))
-        for title, graph in (("before", diff.before), ("after", diff.after)):
+        shown = dict.fromkeys(s for first in islice(subjects, room) for s in finder.around(first))
+        for word, graph in (("before", diff.before), ("after", diff.after)):
             side = [s for s in shown if reading.same_model(reading.last_scope(s), graph)]
-            _panel(sketch, title, side, finder.marks)
-        room -= len(place)
-        drawn += 1
+            panels.append((word + title, side, finder))
+        room -= len(subjects)
+    left = sum(place.times for place in places[len(panels) // 2 :])
     elsewhere = (c for c in diff if not _subjects(c, c.before) and not _subjects(c, c.after))
     # Constants that came or went with their readers are in the picture after all.
     omitted = [f"{c.kind} {c.name}" for c in elsewhere if c.kind != "constant" or not places]
-    omitted[:0] = [count(len(places) - drawn, "more place")] * (drawn < len(places))
+    omitted[:0] = [count(left, "more place")] * bool(left)
     omitted[:0] = ["the rest of this place"] * (room < 0)
     caption = f"Not drawn: {brief(omitted, 3)}." if omitted else "" if diff else "No changes."
-    return sketch.picture(count(len(places), "changed place"), caption, columns=2)
+    if any(place.finder.is_abridged for place in places):
+        caption += "\nChanged shape arithmetic is hidden: shapes=True shows it."
+    summary = count(sum(place.times for place in places), "changed place")
+
+    def sketched(sketch: Sketch) -> Picture:
+        for panel in panels:
+            _panel(sketch, *panel)
+        return sketch.picture(summary, caption, columns=2)
+
+    return fitted(sketched)

@@ -6,13 +6,16 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import starmap
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from graphedit.core.ir.journal import Entry, Record, Recurring
 from graphedit.core.ir.state import NodeState, TensorState
 from graphedit.core.mutate import primitives
-from graphedit.display import words
+from graphedit.display import frames, words
 from graphedit.display.card import MOST_ROWS, Card, Sentence, Shown, Table, count
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,6 +49,10 @@ class Step(Shown):
     def _card(self) -> Card:
         return Card("Step", tables=[Table(_HEADINGS, self._rows("")), *_notes([("", self)])])
 
+    def to_dataframe(self) -> DataFrame:
+        """A row for each of its parts, or else one for itself. Needs pandas."""
+        return _frame(self.parts or [self])
+
     def to_dict(self) -> dict[str, Any]:
         """The step as plain data."""
         counts = {"added": dict(self.added), "removed": dict(self.removed), "changed": self.changed}
@@ -55,6 +62,23 @@ class Step(Shown):
 
 
 _HEADINGS = [">#", "step", "added", "removed", ">changed"]
+
+
+def _frame(steps: Iterable[Step]) -> DataFrame:
+    rows = (
+        (
+            s.label,
+            s.added.total(),
+            s.removed.total(),
+            s.changed,
+            dict(s.added),
+            dict(s.removed),
+            " ".join(s.notes),
+        )
+        for s in steps
+    )
+    columns = ["label", "added", "removed", "changed", "added_ops", "removed_ops", "notes"]
+    return frames.frame(columns, rows)
 
 
 def _notes(steps: Iterable[tuple[object, Step]]) -> list[Table]:
@@ -127,6 +151,10 @@ class History(Shown, Sequence[Step]):
             key = name if isinstance(name, Recurring) else number
             parts.setdefault(key, (str(name), []))[1].extend(entry.records[start:end])
         return _step(entry.label, entry.records, starmap(_step, parts.values()), entry.notes)
+
+    def to_dataframe(self) -> DataFrame:
+        """A row for each step. `added` and `removed` count its nodes. Needs pandas."""
+        return _frame(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has the steps alone, since their records lead to the whole graph."""

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphedit.core.check import dump
 from graphedit.core.ir import constants, reading, scopes, weight_counts
-from graphedit.display import words
+from graphedit.display import frames, words
 from graphedit.display.card import Card, Shown, Table, byte_count, count, plain
 from graphedit.edits.files import require_model
 from graphedit.ops import facts
@@ -22,6 +22,8 @@ from graphedit.storage.skeleton import inline, size_of, splice
 from graphedit.storage.wire import text
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from graphedit.graph import Graph
 
 _LARGEST = 10
@@ -73,6 +75,12 @@ class Stats(Shown):
         shapes = {facts.describe_shape(s): n for s, n in self.parameters_by_shape.items()}
         optimized = self.optimized and self.optimized.to_dict()
         return report(vars(self) | {"parameters_by_shape": shapes, "optimized": optimized})
+
+    def to_dataframe(self) -> DataFrame:
+        """A row for each operator, with its count of nodes. Needs pandas."""
+        tidy = [self.optimized.ops] if self.optimized else []
+        rows = ((op, n, *(ops[op] for ops in tidy)) for op, n in self.ops.items())
+        return frames.frame(["op_type", "nodes", *["optimized"] * len(tidy)], rows)
 
     def _card(self) -> Card:
         parts = [f"{self.nodes:,}"]

@@ -25,8 +25,9 @@ _RANKS = {
     Kind.CONVERSION: 6,
 }
 # These tell what a block is for, where others of their kinds are plumbing.
-_TELLING = {"Softmax": 1, "Erf": 2, "Resize": 2, "Gather": 3, "Sin": 3, "Cos": 3, "Where": 3}
-_PLUMBING, _NO_DATA = 4, 10
+_TELLING = {"Softmax": 1, "Erf": 2, "Resize": 2, "Gather": 3, "Sin": 3, "Cos": 3, "Sqrt": 3}
+_TELLING |= {"Identity": 6, "Dropout": 6}
+_NO_DATA = 10
 
 
 def main_operators(nodes: Iterable[Node]) -> list[tuple[str, int]]:
@@ -44,7 +45,8 @@ def main_operators(nodes: Iterable[Node]) -> list[tuple[str, int]]:
         if node._op_type != "Constant":
             counts[rank + _NO_DATA * (known.get(node) is not Source.DATA), node._op_type] += 1
     best = min((rank for rank, _ in counts), default=0)
-    worst = next((bound for bound in (_PLUMBING, _NO_DATA) if best < bound), 2 * _NO_DATA)
+    # Arithmetic tells a norm from a mask, and adds nothing beside a product.
+    worst = 4 if best < 2 else 5 if best < 5 else _NO_DATA if best < _NO_DATA else 2 * _NO_DATA
     ranked = sorted(counts.items(), key=lambda item: (item[0][0], -item[1]))
     return [(op_type, n) for (rank, op_type), n in ranked if rank < worst]
 

@@ -10,7 +10,8 @@ import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 from graphedit.core.ir import constants, order, reading, scopes
@@ -38,6 +39,7 @@ class Repeat:
     name: str
     copies: tuple[tuple[Node, ...], ...]
 
+    @cached_property
     def runs(self) -> list[range]:
         """The copies by number, parted wherever one does not feed the next or lie beside it."""
         starts, made, read = [], set["Node"](), set[object]()
@@ -62,8 +64,11 @@ class _Find(NamedTuple):
     It counts for less inside a residual connection, so that the whole block goes before its parts.
     """
 
+    word: str
     saving: float
     paths: list[list[Node]]
+    # How many of them directly follow another.
+    links: int
 
 
 class _Search:
@@ -93,8 +98,31 @@ class _Search:
                 continue
             if heap and best.saving < -heap[0][0]:
                 heapq.heappush(heap, (-best.saving, index))
+                continue
+            larger = self._around(best, (words[other][1] for _, other in heap))
+            if larger and (copies := self._take(larger.paths)):
+                heapq.heappush(heap, (-best.saving, index))
+                yield copies
             elif copies := self._take(best.paths):
                 yield copies
+
+    def _around(self, find: _Find, others: Iterable[tuple[str, ...]]) -> _Find | None:
+        """A row of larger blocks that each hold this one, as a decoder's layers do an encoder's."""
+        covered, letters = {node for path in find.paths for node in path}, set(find.word)
+        words = (word for rotations in others for word in reversed(rotations))
+        likely = (w for w in words if 4 / 3 < len(w) / len(find.word) < 3 and letters <= set(w))
+        rows = (
+            larger
+            for larger in map(self._find, dict.fromkeys(likely))
+            if self._is_exact_row(larger)
+            and any(len(covered.intersection(p)) / len(p) > 0.3 for p in larger.paths)
+            and any(len(covered.intersection(p)) / len(p) < 0.85 for p in larger.paths)
+        )
+        return max(rows, key=_merit, default=None)
+
+    def _is_exact_row(self, find: _Find) -> bool:
+        spelt = {"".join(self._spines.letters[node] for node in path) for path in find.paths}
+        return spelt == {find.word} and 0 < find.links == len(find.paths) - 1
 
     def _rotations(self, echo: Echo) -> tuple[str, ...]:
         """A block begins where least passes by, and so not inside a residual connection."""
@@ -112,14 +140,10 @@ class _Search:
         text, reach = self._text, 2 * len(word)
         exact = periods.occurrences(text, word)
         spans: list[range] = []
-        strays: list[list[Node]] = []
         edits = 0
         for index, span in enumerate(exact):
             low, start, before = spans[-1].stop if spans else 0, span.start, []
             while start > low:
-                if stray := self._stray_before(start, word, low):
-                    strays.append(stray)
-                    break
                 near = periods.near_prefix(text[max(low, start - reach) : start][::-1], word[::-1])
                 if near is None:
                     break
@@ -131,25 +155,13 @@ class _Search:
                 spans.append(range(end, end + near[0]))
                 end, edits = end + near[0], edits + near[1]
         paths = [[n for n in self._spines.nodes[span.start : span.stop] if n] for span in spans]
-        used = {node for path in paths for node in path} if strays else set()
-        for stray in strays:
-            if used.isdisjoint(stray):
-                used.update(stray)
-                paths.append(stray)
+        paths.sort(key=lambda path: path[-1]._key)
+        links = sum(first.stop == second.start for first, second in pairwise(spans))
         passing = sum(self._spines.bypasses[span.start] for span in spans) / max(len(spans), 1)
-        return _Find(((len(paths) - 1) * len(word) - edits) / (1 + passing), paths)
-
-    def _stray_before(self, place: int, word: str, low: int) -> list[Node] | None:
-        """A copy that the path enters from the side, as an encoder's does a decoder's first."""
-        node, last = self._spines.nodes[place], self._spines.nodes[place - 1]
-        path = node and self._spines.path_into(node, word)
-        if not path or path[-1] is not last or not self._free.issuperset(path):
-            return None
-        return None if low <= self._spines.places[path[0]] < place else path
+        return _Find(word, ((len(paths) - 1) * len(word) - edits) / (1 + passing), paths, links)
 
     def _take(self, paths: list[list[Node]]) -> list[set[Node]]:
         """Each path with its nodes, less the copies that then turn out unlike the rest."""
-        paths.sort(key=lambda path: path[-1]._key)
         free = self._free.difference(*paths)
         cores, wholes = [], []
         for path in paths:
@@ -193,7 +205,7 @@ def _merit(find: _Find) -> tuple[float, ...]:
         return (0,)
     first, last = find.paths[-1][0], find.paths[-1][-1]
     opens_well = constants.entry_of(first).kind is Kind.LINEAR
-    return len(find.paths), find.saving, opens_well, last._op_type != "Cast"
+    return find.links, len(find.paths), find.saving, opens_well, last._op_type != "Cast"
 
 
 def _noun(copy: Iterable[Node]) -> str:

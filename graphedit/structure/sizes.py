@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Container, Iterable
 from typing import TYPE_CHECKING
 
 from graphedit.core.infer import declarations, inference
@@ -65,6 +66,18 @@ def _is_sizes(tensor: Tensor, node: Node, source: Source) -> bool:
     # The sizes of a tensor of unknown rank are a list of unknown length.
     fills = node._op_type in ("Range", "ConstantOfShape", "Expand", "Tile")
     return fact.elem not in facts.FLOATS and len(fact.dims or ()) <= 1 and not fills
+
+
+def leading_to(ends: Iterable[Node], among: Container[Node]) -> set[Node]:
+    """The nodes `among` these whose results reach one of `ends`, by way of no other nodes."""
+    found: set[Node] = set()
+    pending = list(ends)
+    while pending:
+        for tensor in scopes.present(pending.pop()._inputs):
+            if (node := tensor._producer) is not None and node in among and node not in found:
+                found.add(node)
+                pending.append(node)
+    return found
 
 
 def computed_sizes(tensor: Tensor) -> str:

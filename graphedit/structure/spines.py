@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING
@@ -14,6 +15,9 @@ from graphedit.structure.sources import Source, sources
 if TYPE_CHECKING:
     from graphedit.node import Node
     from graphedit.tensor import Tensor
+
+# A mask or a table of positions weighs less than a trunk.
+_TRUNK, _WIDELY_READ = 5, 4
 
 
 class Spines:
@@ -29,16 +33,12 @@ class Spines:
         self.feeders: dict[Node, list[Node]] = {}
         self.letters: dict[Node, str] = {}
         alphabet: dict[object, str] = {}
-        weights: dict[Node, tuple[int, int]] = {}
         for node in (node for node in nodes if known[node] is Source.DATA):
-            read = scopes.reads(node)
-            feeders = [t._producer for t in read if t._producer and t._producer in weights]
-            self.feeders[node] = sorted(feeders, key=weights.__getitem__, reverse=True)
-            heavy, length = weights[self.feeders[node][0]] if feeders else (0, 0)
-            heavy += constants.entry_of(node).kind is Kind.LINEAR
-            weights[node] = heavy + any(_is_matrix(t, known) for t in read), length + 1
+            producers = dict.fromkeys(tensor._producer for tensor in scopes.reads(node))
+            self.feeders[node] = [other for other in producers if other and other in self.feeders]
             key = scopes.domain_of(node), node._op_type
             self.letters[node] = alphabet.setdefault(key, chr(len(alphabet) + 1))
+        weights = self._weigh(known)
         self.nodes: list[Node | None] = []
         left = set(weights)
         for end in sorted(weights, key=weights.__getitem__, reverse=True):
@@ -46,11 +46,32 @@ class Spines:
             while step is not None:
                 left.remove(step)
                 path.append(step)
-                step = next((feeder for feeder in self.feeders[step] if feeder in left), None)
+                step = next((feeder for feeder in self.feeders[step][:1] if feeder in left), None)
             self.nodes += [*reversed(path), None] if path else []
         self.places = {node: place for place, node in enumerate(self.nodes) if node}
         self.text = "".join(self.letters[node] if node else GAP for node in self.nodes)
         self.bypasses = self._bypasses()
+
+    def _weigh(self, known: dict[Node, Source]) -> dict[Node, tuple[int, int]]:
+        """The weight and the length of the path to each node. Puts each one's best feeder first."""
+        readers = Counter(feeder for feeders in self.feeders.values() for feeder in feeders)
+        weights: dict[Node, tuple[int, int]] = {}
+        # What is widely read, and what is made of that alone, as keys are of an encoder's result.
+        shared: set[Node] = set()
+        for node, feeders in self.feeders.items():
+            feeders.sort(key=weights.__getitem__, reverse=True)
+            # So a path stays in the decoder, and does not enter its first layer from the side.
+            feeders.sort(key=lambda feeder: feeder in shared or weights[feeder][0] < _TRUNK)
+            is_passed_on = len(feeders) == 1 and feeders[0] in shared
+            if readers[node] >= _WIDELY_READ or (is_passed_on and readers[node] == 1):
+                shared.add(node)
+            heavy, length = weights[feeders[0]] if feeders else (0, 0)
+            heavy += constants.entry_of(node).kind is Kind.LINEAR
+            weights[node] = (
+                heavy + any(_is_matrix(t, known) for t in scopes.reads(node)),
+                length + 1,
+            )
+        return weights
 
     def _bypasses(self) -> list[int]:
         """For each place, how many earlier results pass by the one that leads into it."""
@@ -74,23 +95,6 @@ class Spines:
                 steps[origin + 2] += 1
                 steps[end + 1] -= 1
         return list(accumulate(steps))
-
-    def path_into(self, node: Node, word: str) -> list[Node] | None:
-        """Nodes that spell the word and lead to `node`, on whichever paths they lie."""
-        trails: list[dict[Node, Node]] = [{node: node}]
-        for letter in reversed(word):
-            found: dict[Node, Node] = {}
-            for later in trails[-1]:
-                for feeder in self.feeders[later]:
-                    if self.letters[feeder] == letter:
-                        found.setdefault(feeder, later)
-            if not found:
-                return None
-            trails.append(found)
-        path = [next(iter(trails[-1]))]
-        for trail in reversed(trails[2:]):
-            path.append(trail[path[-1]])
-        return path
 
 
 def _is_matrix(tensor: Tensor, known: dict[Node, Source]) -> bool:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from graphedit.core.check import dump
 from graphedit.core.ir import order, reading, scopes
 from graphedit.core.ir.load import collector_paused, load_like
+from graphedit.display import frames
 from graphedit.display.card import Card, Listing, Sentence, Shown, Table, Toned, count, plain
 from graphedit.edits.copying import HoldsHandles
 from graphedit.edits.files import require_model
@@ -22,6 +23,8 @@ from graphedit.targets.legality import TOO_HIGH, Cause
 from graphedit.targets.target import Target, TargetLike, as_target
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from graphedit import Graph, Node
 
 _MOST_CAUSES = 60
@@ -113,6 +116,11 @@ class Audit(HoldsHandles, Listing[Violation]):
         """The audit as plain data. `later` has what shows only once `fit` is under way."""
         now, later = ([each.to_dict() for each in side] for side in (self, self._hidden))
         return {"target": self._target_name, "fits": not self, "violations": now, "later": later}
+
+    def to_dataframe(self) -> DataFrame:
+        """A row for each violation. Needs pandas."""
+        columns = ["node", "op_type", "call", "cause", "reason", "mendable", "obstacle"]
+        return frames.of_records(columns, (each.to_dict() for each in self))
 
     def __reduce__(self) -> tuple[Any, ...]:
         assert self._hidden is not None

@@ -17,6 +17,7 @@ from graphedit.core.ir import reading, weight_counts
 from graphedit.core.ir.state import Declaration, Port
 from graphedit.core.mutate import primitives, resizing
 from graphedit.core.mutate.editing import edit
+from graphedit.display import frames
 from graphedit.display.card import Card, Listing, Sentence, Table, brief, byte_count, count
 from graphedit.edits import interface
 from graphedit.errors import SaveError
@@ -27,6 +28,8 @@ from graphedit.transforms.merge import merged_by_halves, merged_in_turn
 from graphedit.verify.pairing import ManyFeeds
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from graphedit.graph import Graph, ModelLike
 
 
@@ -178,6 +181,12 @@ class Pipeline(Listing["Graph"]):
         for summary, place in zip(stages, self._places, strict=False):
             summary |= {"on_target": place.target is not None, "causes": dict(place.causes)}
         return {"stages": stages, **outputs}
+
+    def to_dataframe(self) -> DataFrame:
+        """A row for each stage. `weights` is in bytes. Needs pandas."""
+        columns = ["nodes", "weights", "inputs", "outputs"]
+        columns += ["on_target", "causes"] * bool(self._places)
+        return frames.of_records(columns, self.to_dict()["stages"])
 
     def _card(self) -> Card:
         rows = [

@@ -17,7 +17,7 @@ import graphedit as ge
 from graphedit.cli.app import main
 from tests.support import CHAIN, assert_same, graph, model
 
-COMMANDS = "demo info run weights save-weights load-weights diff compare verify json draw simplify apply fix-shapes convert targets audit fit lower partition extract split merge".split()  # fmt: skip
+COMMANDS = "demo info blocks cost activations run weights save-weights load-weights diff compare verify json draw simplify apply fix-shapes convert targets audit fit lower partition extract split merge".split()  # fmt: skip
 COMMAND = [sys.executable, "-m", "graphedit"]
 CUT = "LayerNormalization_0_output"
 PASSES = """
@@ -74,6 +74,26 @@ def call(capsys):
 def test_demo():
     assert "Converted 6 of 8 MatMuls" in process("demo")
     assert_same(ge.load("example.conv.onnx"), ge.example())
+
+
+def test_demo_audits_fits_and_verifies(call):
+    text = call("demo --target conv_npu --dim length=7").out
+    assert text.index("MatMul: not supported") < text.index("model fits") < text.index("Verified")
+    fitted = ge.load("example.conv_npu.onnx")
+    assert not fitted.audit("conv_npu") and fitted.inputs[0].shape[1] == 7
+    assert_same(fitted, ge.example(), fitted.sample_inputs())
+
+
+def test_cost_blocks_and_activations(call):
+    for command, key in ("info", "cost"), ("cost", None):
+        line = f"{command} m.onnx --dim batch=1 --dim length=8"
+        found = json.loads(call(f"{line} --json").out)
+        assert found.get(key, found)["macs"] == 18432 and "18.4 k" in call(line).out
+    assert "batch=1, length=1" in call("info m.onnx").out
+    assert "no symbol 'size'" in call("info m.onnx --dim size=1", 2).err
+    assert json.loads(call("blocks m.onnx --json").out)["nodes"] == 16
+    found = json.loads(call("activations m.onnx --inputs in.npz --json").out)
+    assert found["tensors"]["x"]["mean"] == 1 and not found["sampled"]
 
 
 def test_demo_on_a_real_model(real, call):

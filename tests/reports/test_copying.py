@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import graphedit as ge
+from tests.structure.test_blocks import transformer
 from tests.support import CALL_IN_IF, NESTED, data, graph, model, refused
 
 
@@ -54,6 +55,9 @@ REPORTS = {
     "history of a function": lambda: with_an_edited_function().history,
     "step": lambda: edited().history[1],
     "cut points": lambda: ge.example().cut_points(),
+    "blocks": lambda: transformer(2).blocks(),
+    "cost": lambda: ge.example().cost(),
+    "activations": lambda: ge.example().activations(),
     "stats": lambda: ge.example().stats(),
     "comparison": lambda: ge.example().compare(ge.example(), runs=1, warmup=0),
 }
