@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 FIRST_OPSET = 7
 # Dead ends that one node of the model may lead into.
 _MOST_FAILURES = 300
+# The same, once a node like it has used them all up, as in each further layer of a model.
+_MOST_FAILURES_AGAIN = 40
 _MOST_DEPTH = 40
 
 
@@ -74,17 +76,23 @@ class Search:
         self._complaints = complaints or (lambda node: {objection(node)})
         self._is_hopeless, self._retypings = is_hopeless, Retypings()
         self._used: list[tuple[str, Lowering | Rule]] = []
-        self._failures = 0
+        self._failures, self._allowance = 0, _MOST_FAILURES
+        self._exhausting: set[object] = set()
         # The operator of the unit that has to stay whole, and by operator those that could not.
         self._unit: Node | None = None
         self._broken: Counter[str] = Counter()
 
     def mend(self, node: Node) -> str | None:
         """None if it can stay or has been replaced, and else why not."""
+        if reading.is_removed(node) or self.objection(node) is None:
+            return None
+        kind = _kind(node)
         self._failures = 0
-        if reading.is_removed(node) or not units.needs_integers(node):
-            return self._mend(node, ())
-        return self._mend_quantized(node)
+        self._allowance = _MOST_FAILURES_AGAIN if kind in self._exhausting else _MOST_FAILURES
+        reason = self._mend_quantized(node) if units.needs_integers(node) else self._mend(node, ())
+        if reason is not None and self._failures > _MOST_FAILURES_AGAIN:
+            self._exhausting.add(kind)
+        return reason
 
     def _mend_quantized(self, node: Node) -> str | None:
         """A route that keeps the node's unit whole is worth more than a shorter one."""
@@ -117,7 +125,7 @@ class Search:
 
     def apply_rule(self, rule: Rule, root: Node) -> None:
         """Rewrite at a node that may itself stay, if all that comes of it can stay too."""
-        self._failures = 0
+        self._failures, self._allowance = 0, _MOST_FAILURES
         self._attempt(self._by_rule(rule), root, ())
 
     def _by_rule(self, rule: Rule) -> _Way:
@@ -144,7 +152,7 @@ class Search:
         reasons: list[str] = []
         detours: list[_Way] = []
         for way in chain(self._ways(node, path), detours):
-            if self._failures > _MOST_FAILURES or len(path) > _MOST_DEPTH:
+            if self._failures > self._allowance or len(path) > _MOST_DEPTH:
                 break
             try:
                 reason = self._attempt(way, node, path)
@@ -238,6 +246,13 @@ class Search:
 def _gives_weights(node: Node) -> bool:
     """Weights that were laid out anew are dequantized as before, which is no new fault."""
     return units.is_dequantizer(node) and units.is_weight(node.output)
+
+
+def _kind(node: Node) -> object:
+    """Equal for nodes that only their neighbours and the values of large constants tell apart."""
+    settings = tuple(each.SerializeToString() for each in reading.node_proto(node).attribute)
+    given = tuple(t and (t.is_constant, inference.proved(t)) for t in node.inputs)
+    return node if node.subgraphs else (operator_name(node), settings, given)
 
 
 def _through(made: Node, reason: str) -> str:

@@ -371,9 +371,13 @@ def share_function(trial):
 
 
 def split(trial):
-    """The stages are run in turn, and then joined again."""
-    passthrough, names = trial.rng.random() < 0.5, trial.graph.outputs.names
+    passthrough = trial.rng.random() < 0.5
     stages = trial.graph.split(trial.pick(_inner_tensors(trial)), passthrough=passthrough)
+    _run_and_join(trial, stages, passthrough)
+
+
+def _run_and_join(trial, stages, passthrough):
+    names = trial.graph.outputs.names
     runners = [trial.original.runner_of(stage.to_model(), is_part=True) for stage in stages]
     for run in trial.runs:
         values = run.feeds
@@ -438,6 +442,21 @@ def fit_without(trial):
         _fit(trial, target.without(*gone), partial=rng.random() < 0.3)
 
 
+def lower(trial):
+    own = sorted({node.op_type for node in trial.graph.find() if not node.domain})
+    trial.graph.lower(trial.pick(own), trial.pick(own))
+    trial.checks_sizes = True
+
+
+def partition(trial):
+    own = sorted({node.op_type for node in trial.graph.find()} & {*BASIC})
+    target = ge.Target("chip").without(trial.pick(own))
+    stages = trial.graph.partition(target)
+    if any(stage.audit(target) for stage, on in zip(stages, stages.on_target, strict=True) if on):
+        raise WrongError("A stage on the target does not fit it")
+    _run_and_join(trial, stages, passthrough=False)
+
+
 def fit_static(trial):
     """To a preset, or to a small set of operators."""
     targets = [*dir(ge.targets), *[ge.Target("basic", ops=BASIC, opset=13, static=True)] * 3]
@@ -468,6 +487,6 @@ EDITS = {name: partial(one_pass, name) for name in ge.passes.__all__} | {
         *(split, merge, save_and_load, check, slices, relayout, assume, to_function),
         share_function,
         there_and_back,
-        *(optimize, fit_without, fit_static, fit_rank, fit_nchw),
+        *(optimize, lower, partition, fit_without, fit_static, fit_rank, fit_nchw),
     )
 }
