@@ -23,6 +23,7 @@ PRODUCTS = ["Conv", "Gemm", "MatMul", "Einsum"]
 CONV = "k = DequantizeLinear<axis = 0>(w, ws) r = Conv(d, k)"
 EDITS = {name: getattr(ge.passes, name) for name in ge.passes.__all__ if "strip" not in name} | {
     "optimize": ge.Graph.optimize,
+    "reduce_rank to 3": lambda g: ge.passes.reduce_rank(g, 3),
     "set_batch": lambda g: g.set_batch(3),
     "lower": lambda g: g.lower("Gemm", "MatMul"),
     "convert_opset": lambda g: g.convert_opset(21),
@@ -138,6 +139,17 @@ def test_fit_gives_a_unit_again(body, x, y, weights, limits, operator):
     assert g.audit(target) and not g.fit(target).audit(target)
     assert units(g)[operator] == ops(g)[operator] == 1 and "in floats" not in notes(g)
     assert all(t.dtype == np.int8 for t in g.initializers if t.ndim > 1)
+    assert_same_steps(g, proto)
+
+
+def test_fit_brings_a_unit_within_a_bound_on_rank():
+    body = """a = Reshape(d, five) b = QuantizeLinear(a, s, z) c = DequantizeLinear(b, s, z)
+        k = DequantizeLinear<axis = 1>(w, ws) e = MatMul(c, k)
+        f = QuantizeLinear(e, t, u) g = DequantizeLinear(f, t, u) r = Reshape(g, three)"""
+    shapes = {"five": np.array([2, 2, 3, 4, 8]), "three": np.array([2, 24, 6])}
+    proto = unit(body, "2,24,8", "2,24,6", w=integers(8, 6), ws=scales(6), **shapes)
+    g = ge.load(proto).fit(ge.Target("chip", max_rank=4))
+    assert units(g)["MatMul"] == 1
     assert_same_steps(g, proto)
 
 

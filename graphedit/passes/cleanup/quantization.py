@@ -17,6 +17,7 @@ from graphedit.edits.nodes import editing
 from graphedit.errors import RunError, listing
 from graphedit.passes.cleanup.constants import storing
 from graphedit.passes.cleanup.no_ops import bypass
+from graphedit.passes.fusions import tracing
 from graphedit.storage import arrays
 from graphedit.transforms.quantized import replaying, units
 from graphedit.transforms.quantized.grids import Grid
@@ -30,36 +31,43 @@ _NEVER_NEGATIVE = frozenset(
 )
 _KEEPING_SIGNS = frozenset(
     {"Add", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool", "Mul", "ReduceMean"}
+    | {"Cast", "Div", "Reciprocal", "ReduceSum", "Where"}
 )
 _MOST_TRACED = 64
 _RELU6 = 6.0
 
 
-def _is_never_negative(tensor: Tensor) -> bool:
-    """An input counts too: no activation can have stood before it."""
-    pending, seen = [tensor], {tensor}
+def _is_never_negative(node: Node) -> bool:
+    """Whatever it reads."""
+    if scopes.is_op(node, "Clip"):
+        least = node.argument("min")
+        return isinstance(least, int | float | np.ndarray) and bool(least >= 0)
+    if scopes.is_op(node, "Pow"):
+        exponent = tracing.number(node.inputs[1])
+        return exponent is not None and exponent % 2 == 0
+    is_square = scopes.is_op(node, "Mul") and node.inputs[0] is node.inputs[1]
+    return is_square or scopes.is_op(node, *_NEVER_NEGATIVE)
+
+
+def _may_have_lost_an_activation(tensor: Tensor) -> bool:
+    """Whether it could be negative. An input cannot have had one, however it is moved."""
+    pending, seen, is_computed, is_fed = [tensor], {tensor}, False, False
     while pending:
         node = (tensor := pending.pop()).producer
         if tensor.is_constant:
-            if not (tensor.value >= 0).all():
-                return False
-        elif node is not None and not scopes.is_op(node, *_NEVER_NEGATIVE):
-            if scopes.is_op(node, "Clip"):
-                least = node.argument("min")
-                if isinstance(least, int | float | np.ndarray) and least >= 0:
-                    continue
-            keeps = scopes.is_op(node, *_KEEPING_SIGNS)
-            sources = units.moved_inputs(node) or [t for t in node.inputs if keeps and t]
-            sources = [t for t in sources if units.is_float(t)]
-            if (
-                not sources
-                or len(seen) > _MOST_TRACED
-                or (keeps and any(t.is_input for t in sources))
-            ):
-                return False
-            pending += (new := set(sources) - seen)
-            seen |= new
-    return True
+            if (tensor.value < 0).any():
+                return True
+        elif node is None:
+            is_fed = True
+        elif not _is_never_negative(node):
+            if not (sources := units.moved_inputs(node)):
+                if not scopes.is_op(node, *_KEEPING_SIGNS) or len(seen) > _MOST_TRACED:
+                    return True
+                is_computed = True
+                sources = [t for t in scopes.present(node.inputs) if t.dtype != np.bool_]
+            pending += (new := [source for source in sources if source not in seen])
+            seen.update(new)
+    return is_fed and is_computed
 
 
 def _ceiling(grid: Grid) -> float | None:
@@ -78,7 +86,7 @@ class _Stripper:
     def __init__(self) -> None:
         # By grid, the floats that stand for each integer tensor.
         self.floats: dict[Hashable, dict[Tensor, Tensor]] = {}
-        self.activations = 0
+        self.activations: dict[tuple[Tensor, bool], Tensor] = {}
 
     def strip(self, dequantizer: Node) -> None:
         makers = [tensor.producer for tensor in scopes.present(dequantizer.inputs)]
@@ -123,13 +131,14 @@ class _Stripper:
             return build.new_constant(source.graph, value, f"{source.name}_float")
         data: Tensor = quantizer.inputs[0]
         ceiling = _ceiling(Grid.of(quantizer)) if units.is_quantizer(quantizer) else None
-        if ceiling is None or _is_never_negative(data):
+        if ceiling is None or not _may_have_lost_an_activation(data):
             return data
-        self.activations += 1
-        with Site(quantizer):
-            if np.isclose(ceiling, _RELU6, rtol=1e-3):
-                return build.emit(source.graph, "Clip", "Clip", data, min=0.0, max=_RELU6)
-            return build.emit(source.graph, "Relu", "Relu", data)
+        key = data, bool(np.isclose(ceiling, _RELU6, rtol=1e-3))
+        if key not in self.activations:
+            op_type, bounds = ("Clip", {"min": 0.0, "max": _RELU6}) if key[1] else ("Relu", {})
+            with Site(data.producer or quantizer):
+                self.activations[key] = build.emit(data.graph, op_type, op_type, data, **bounds)
+        return self.activations[key]
 
 
 def _is_made_on(integers: Tensor, grid: Grid) -> bool:
@@ -137,6 +146,11 @@ def _is_made_on(integers: Tensor, grid: Grid) -> bool:
     if node is not None and scopes.is_op(node, "DynamicQuantizeLinear"):
         return (integers, grid.scale, grid.zero_point) == tuple(node.outputs)
     return node is not None and units.is_quantizer(node) and Grid.of(node).key == grid.key
+
+
+def _works_on_integers(node: Node) -> bool:
+    name = node.op_type
+    return name.startswith(("QLinear", "QGemm", "DynamicQuantize")) or "Integer" in name
 
 
 def _why_it_stays(node: Node) -> str:
@@ -161,11 +175,14 @@ def strip_quantization(graph: Graph) -> Graph:
     with group(graph, "strip_quantization"):
         stripper = _Stripper()
         for node in graph.find(units.DEQUANTIZE, where=units.is_dequantizer):
-            if not reading.is_removed(node):
+            if not reading.is_removed(node) and not reading.may_have_cycle(node.graph):
                 stripper.strip(node)
         if stripper.activations:
-            added = count(stripper.activations, "Relu or Clip node")
+            added = count(len(stripper.activations), "Relu or Clip node")
             note(graph, f"{added} took over from a QuantizeLinear whose range starts at 0.")
+        if left := graph.find(where=_works_on_integers):
+            kinds = listing(sorted({node.op_type for node in left}))
+            note(graph, f"Operators that compute on integers stay: {kinds}.")
         for op_type in units.QUANTIZE, units.DEQUANTIZE:
             if left := graph.find(op_type):
                 names = listing(node.name or node.outputs[0].name for node in left)

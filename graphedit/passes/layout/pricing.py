@@ -83,7 +83,7 @@ def _charge(bill: Bill, region: Region, tensor: Tensor, inside: _Readers, price:
     bill.charge(0 if cancelling else price, inside.movers, [maker])
     bill.charge(price, [maker], stayers.values())
 
-    if producer is not None and (fused := _one_unit_with(producer, stayers)):
+    if producer is not None and (fused := _one_unit_with(producer, tensor, stayers)):
         bill.charge(math.inf, [node for node in inside.movers if node in fused], [maker])
         bill.charge(math.inf, [maker], [side for node, side in stayers.items() if node in fused])
 
@@ -104,7 +104,7 @@ def _laid_out_elems(opset: int) -> frozenset[int]:
     return frozenset(elem for elem in (0, *allowed) if elem <= TensorProto.BFLOAT16)
 
 
-def _one_unit_with(producer: Node, readers: Iterable[Node | None]) -> list[Node]:
+def _one_unit_with(producer: Node, made: Tensor, readers: Iterable[Node | None]) -> list[Node]:
     """Runtimes fuse DequantizeLinear, an operator and QuantizeLinear only with nothing between."""
     if constants.entry_of(producer).has(Trait.DEQUANTIZES):
         return [node for node in readers if node and node.op_type not in LAYOUT_OPS]
@@ -112,7 +112,7 @@ def _one_unit_with(producer: Node, readers: Iterable[Node | None]) -> list[Node]
     if producer.op_type == units.QUANTIZE:
         # On x64, onnxruntime fuses signed units only if each leads straight to a DequantizeLinear.
         return [n for n in present if n.op_type == units.DEQUANTIZE and _is_signed(producer)]
-    activation = units.activation_after(producer.outputs[0]) if units.is_unit(producer) else None
+    activation = units.activation_after(made) if units.is_unit(producer) else None
     is_quantized = reading.follows(producer, (units.DEQUANTIZE,)) or units.operator_of(producer)
     return [
         node

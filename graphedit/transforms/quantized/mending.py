@@ -91,6 +91,18 @@ class _Mender:
     def __init__(self, fresh: Collection[Node]) -> None:
         self.moves = {node for node in fresh if units.moved_inputs(node)}
 
+    def would_need_integers(self, operator: Node) -> bool:
+        """As `units.needs_integers`, if the moves were not there."""
+        read = scopes.present(operator.inputs)
+        if operator.op_type in units.PRODUCTS:
+            return all(_grid_before(tensor, self.moves) for tensor in read[:2])
+        data = (t for t in read if units.is_float(t) and not units.is_weight(t))
+        result = reading.result_of(operator)
+        while result and len(later := units.value_readers(result)) == 1 and later[0] in self.moves:
+            result = reading.result_of(later[0])
+        is_quantized = result is not None and bool(units.quantizers_of(result))
+        return is_quantized and all(_grid_before(tensor, self.moves) for tensor in data)
+
     def mend_inputs(self, operator: Node) -> None:
         for tensor in _moved_operands([operator], self.moves):
             grid = None if units.is_weight(tensor) else _grid_before(tensor, self.moves)
@@ -185,15 +197,15 @@ def mend(scope: Graph, mark: int, results: Collection[Tensor], kept: Node | None
                 mender.mend_output(result)
 
 
-def mend_products(scope: Graph, mark: int) -> None:
-    """As `mend`, for each product of quantized factors that a fresh layout node stands beside."""
+def mend_all(scope: Graph, mark: int) -> None:
+    """As `mend`, for each operator that only fresh layout nodes keep from being a unit."""
     with edit(scope, "keep units whole"):
         mender = _Mender(fresh_since(scope, mark))
-        moves = scopes.in_order(mender.moves)
-        results = [tensor for move in moves for tensor in scopes.present(move.outputs)]
+        results = [
+            t for move in scopes.in_order(mender.moves) for t in scopes.present(move.outputs)
+        ]
         for node in scopes.in_order({reader for t in results for reader in reading.uses(t)}):
-            factors = scopes.present(node.inputs[:2]) if node.op_type in units.PRODUCTS else []
-            if factors and all(_grid_before(tensor, mender.moves) for tensor in factors):
+            if _computes(node) and mender.would_need_integers(node):
                 mender.mend_inputs(node)
         for result in results:
             if not reading.is_removed(result):
@@ -206,16 +218,13 @@ def keeping_unit(node: Node) -> Iterator[list[Tensor]]:
 
     Gives the node's outputs, as a list in which to put others if those are no longer the results.
     """
-    scope, results, is_quantized = (
-        node.graph,
-        scopes.present(node.outputs),
-        units.needs_integers(node),
-    )
+    scope, results = node.graph, scopes.present(node.outputs)
+    is_quantized, dequantizes = units.needs_integers(node), reading.follows(node, (DEQUANTIZE,))
     mark = len(reading.document(scope).journal.records)
     yield results
     kept = None if reading.is_removed(node) else node
     if is_quantized:
         mend(scope, mark, results, kept)
-    else:
+    elif dequantizes:
         with edit(scope, "lay weights out"):
             lay_out_weights([*fresh_since(scope, mark), *filter(None, [kept])])

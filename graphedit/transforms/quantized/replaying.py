@@ -12,7 +12,7 @@ from graphedit.core.mutate.editing import edit
 from graphedit.core.mutate.site import Site
 from graphedit.transforms.quantized import units
 from graphedit.transforms.quantized.grids import Grid
-from graphedit.transforms.quantized.mending import fresh_since, mend_products
+from graphedit.transforms.quantized.mending import fresh_since, mend_all
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
@@ -86,6 +86,6 @@ def keeping_units(graph: Graph) -> Iterator[None]:
     """Inside a step, around a pass that builds operators anew, with layout nodes anywhere."""
     mark = len(reading.document(graph).journal.records)
     yield
-    if graph.find(units.DEQUANTIZE):
+    if len(reading.document(graph).journal.records) > mark and graph.find(units.DEQUANTIZE):
         _move_floats_instead(graph, mark)
-        mend_products(graph, mark)
+        mend_all(graph, mark)

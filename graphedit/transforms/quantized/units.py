@@ -69,6 +69,8 @@ def is_weight(tensor: Tensor) -> bool:
             continue
         if (node := tensor.producer) is None or not (moved_inputs(node) or is_conversion(node)):
             return False
+        if reading.may_have_cycle(node.graph):
+            return False
         pending += (new := set(scopes.present(node.inputs)) - seen)
         seen |= new
     return True
@@ -98,9 +100,11 @@ def reads_quantized(node: Node) -> bool:
 
 def _is_moved_weight(tensor: Tensor) -> bool:
     """PyTorch puts a Transpose after the weights' DequantizeLinear, and runtimes fold it."""
+    if not is_weight(tensor):
+        return False
     while sources := moved_inputs(tensor.producer):
         tensor = sources[0]
-    return dequantizer_of(tensor) is not None and is_weight(tensor)
+    return dequantizer_of(tensor) is not None
 
 
 def value_readers(tensor: Tensor) -> list[Node]:
@@ -150,6 +154,17 @@ def operator_of(node: Node) -> Node | None:
 def needs_integers(node: Node) -> bool:
     """Whether it is in a unit, or a product of quantized factors whose result stays a float."""
     return operator_of(node) is not None or (node.op_type in PRODUCTS and reads_quantized(node))
+
+
+def conversions_around(operator: Node) -> list[Node]:
+    """The rest of its unit, with the other half of each pair."""
+    before = [node for tensor in operator.inputs if (node := dequantizer_of(tensor))]
+    results = scopes.present(operator.outputs)
+    after = [node for tensor in results for node in quantizers_of(tensor)]
+    halves = [node.inputs[0].producer for node in before]
+    halves += (reader for node in after for reader in reading.uses(node.output))
+    paired = [node for node in halves if node and (is_quantizer(node) or is_dequantizer(node))]
+    return [*before, *filter(None, map(activation_after, results)), *after, *paired]
 
 
 def note_skipped(node: Node, reason: str) -> None:

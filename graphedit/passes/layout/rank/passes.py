@@ -19,6 +19,8 @@ from graphedit.passes.layout.rank.building import RankMaker
 from graphedit.passes.layout.rank.plans import Plan, plans_of
 from graphedit.passes.layout.rank.regions import Region, Reshaped, is_annotated, is_view, measures
 from graphedit.rewrite.rules import DeclinedError, require
+from graphedit.transforms.quantized import units
+from graphedit.transforms.quantized.replaying import keeping_units
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
@@ -72,6 +74,10 @@ class Reducer:
         return list(filter(self.high_tensors, order.walk(self.graph)))
 
     def run(self) -> None:
+        with keeping_units(self.graph):
+            self._run_rounds()
+
+    def _run_rounds(self) -> None:
         # A body may be the last to need a tensor of the scope around it, and the other way round.
         for _ in range(_MOST_ROUNDS):
             start, self.reasons = self._mark(), {}
@@ -115,6 +121,9 @@ class Reducer:
                     self._plan(node, 0)
             except EditError as error:
                 self.reasons[node] = str(error).rstrip(".")
+        for operator in [n for n in self.reasons if not n.is_removed and units.is_unit(n)]:
+            for node in units.conversions_around(operator):
+                self.reasons.setdefault(node, "a quantized unit that keeps its rank needs it")
         members = dict.fromkeys(n for n in current() if n not in self.reasons and not measures(n))
         members |= dict.fromkeys(
             node for node in current() if measures(node) and node.inputs[0].producer in members
