@@ -58,7 +58,7 @@ CASES = {
     "a relu": (LINEAR.replace("r =", "m =") + " r = Relu(m)", matrix()),
     "a bias and a clip": (
         LINEAR.replace("r =", "m =") + " a = Add(m, b) r = Clip(a, low, high)",
-        matrix() | {"b": floats(6), "low": floats() * 0 - 0.5, "high": floats() * 0 + 1},
+        matrix() | {"b": floats(6), "low": np.float32(-0.5), "high": np.float32(1)},
     ),
     "weights behind a transpose": (
         "k = DequantizeLinear<axis = 0>(w, ws, wz) m = Transpose(k) r = MatMul(d, m)",

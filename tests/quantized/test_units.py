@@ -89,6 +89,17 @@ def test_a_unit_is_spelled_out_only_by_lower(body, decompose):
     assert_same_steps(g, proto)
 
 
+def test_channels_first_leaves_a_normalization_that_is_a_unit():
+    body = """k = DequantizeLinear<axis = 1>(w, ws) a = MatMul(d, k)
+        b = QuantizeLinear(a, t, u) c = DequantizeLinear(b, t, u) e = LayerNormalization(c, gain)
+        f = QuantizeLinear(e, s, z) g = DequantizeLinear(f, s, z) r = MatMul(g, k)"""
+    proto = unit(body, "N,9,8", "N,9,8", w=integers(8, 8), ws=scales(8), gain=floats(8))
+    g = ge.load(proto).apply(ge.passes.channels_first)
+    assert (units(g)["Conv"], units(g)["LayerNormalization"]) == (2, 1)
+    assert "no quantized unit of LayerNormalization" in notes(g)
+    assert_same_steps(g, proto)
+
+
 def test_wrap_transpose():
     body = "k = DequantizeLinear<axis = 1>(w, ws) r = Add(d, k)"
     proto = unit(body, "N,4,8", "N,4,8", w=integers(4, 8), ws=scales(8))

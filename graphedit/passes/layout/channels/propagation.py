@@ -12,7 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from graphedit.core.ir import reading, scopes
-from graphedit.core.mutate.editing import edit
+from graphedit.core.mutate.editing import edit, note
 from graphedit.core.mutate.site import Site
 from graphedit.ops.axes import Axes
 from graphedit.passes.common import replacing
@@ -106,7 +106,9 @@ class _Walk:
             ways.append(partial(picking.join_pieces, space, node, axes, leave))
         cross = picking.cross_gather if op_type == "Gather" else general.cross
         ways.append(partial(cross, space, node, axes, leave))
-        if op_type in _NORMS and self.all_layers and not units.is_spared(node):
+        if op_type in _NORMS and self.all_layers and units.is_unit(node):
+            note(node.graph, f"channels_first spelled out no quantized unit of {op_type}.")
+        elif op_type in _NORMS and self.all_layers:
             ways.append(partial(self._spell_out, node, leave))
         return ways
 
