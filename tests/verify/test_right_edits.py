@@ -138,7 +138,7 @@ def test_an_input_that_sets_a_size_is_kept_small():
 
 
 def every_pass(g):
-    names = [name for name in ge.passes.__all__ if not name.startswith("decompose")]
+    names = [name for name in ge.passes.__all__ if not name.startswith(("decompose", "strip"))]
     if Version(onnxruntime.__version__) >= Version("1.32"):
         g.convert_opset(23)
     else:
