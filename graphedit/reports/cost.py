@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from graphedit.core.infer import inference
-from graphedit.core.infer.costs import Bill, Meter
+from graphedit.core.infer.costs import CANNOT_RUN, EITHER_BRANCH, ONE_TURN, Bill, Meter
 from graphedit.core.ir import constants, order, reading, scopes, weight_counts
 from graphedit.core.ir.load import collector_paused
 from graphedit.display import frames, outline, words
@@ -19,7 +19,7 @@ from graphedit.ops import facts
 from graphedit.ops.facts import Fact
 from graphedit.reports.plain_data import report
 from graphedit.runtime.footprint import Footprint
-from graphedit.runtime.sampling import Dims, Plan, Sampler, fed_inputs
+from graphedit.runtime.sampling import Dims, Plan, Sampler
 from graphedit.symbolic import Expr, spell
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
 _FIGURES = ("macs", "weight_bytes", "peak_activation_bytes")
+# For where the least sizes that the main graph takes are too small for a body.
+_LARGER_SIZES = (8, 64, 512, 4096)
 _LONGEST_FORMULA, _MOST_ROWS = 120, 8
 
 
@@ -196,30 +198,64 @@ def _bill(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> Bill:
         fact = inference.fact(tensor)
         if constants.held(tensor) is not None:
             return None
-        is_sized = tensor.name in shapes and fact.dims is not None
-        return fact._replace(dims=shapes[tensor.name]) if is_sized else fact
+        return fact._replace(dims=shapes.get(tensor.name, fact.dims))
 
     ports = reading.input_ports(graph)
     return Meter(stated).measure(graph, [given(port.tensor) for port in ports])
 
 
+def _shapes(sampler: Sampler, plan: Plan) -> dict[str, tuple[int, ...]]:
+    """No rank is made up."""
+    return {
+        name: shape
+        for name, shape in sampler.shapes_of(plan).items()
+        if name in sampler.shapes or sampler.types[name].dims is not None
+    }
+
+
 def _assumed(sampler: Sampler, shapes: Mapping[str, tuple[int, ...]]) -> dict[str, int]:
-    """The sizes that `dims` did not give. One without a name goes by its input and axis."""
-    found: dict[str, int] = {}
+    """The sizes that do not follow from `dims`. One without a name goes by its input and axis."""
+    found, others = dict[str, int](), sampler.shapes_of(Plan(3, 1000))
     for name, shape in shapes.items():
         for axis, size in enumerate(sampler.types[name].dims or ()):
-            is_open = isinstance(size, Expr) and size.leaves[0] not in sampler.sizes
-            if is_open and name not in sampler.shapes:
+            leaf = size.leaves[0] if isinstance(size, Expr) else None
+            if leaf is None or leaf in sampler.sizes or name in sampler.shapes:
+                continue
+            one_more = Plan(1, 1, pinned=((leaf, shape[axis] + 1),))
+            if shape[axis] != others[name][axis] or sampler.suits(one_more):
                 found[str(facts.dim_of(size) or f"{name}[{axis}]")] = shape[axis]
     return found
+
+
+def _at_small_sizes(graph: Graph, sampler: Sampler) -> tuple[Bill, dict[str, int]]:
+    """With what it has assumed."""
+    tried = []
+    for size in (1, *_LARGER_SIZES):
+        shapes = _shapes(sampler, Plan(1, size))
+        bill, assumed = _bill(graph, shapes), _assumed(sampler, shapes)
+        if not assumed or CANNOT_RUN not in bill.unknown.values():
+            return bill, assumed
+        tried.append((bill, assumed))
+    return tried[0]
+
+
+def _formula(graph: Graph, sized: Bill) -> str:
+    """Nothing, unless it is short and leaves nothing out."""
+    if sized.unknown:
+        return ""
+    general = _bill(graph, {})
+    is_whole = general.macs.keys() == sized.macs.keys()
+    is_whole &= not {EITHER_BRANCH, ONE_TURN}.intersection(general.unknown.values())
+    text = spell(total) if is_whole and isinstance(total := general.total, Expr) else ""
+    return text * (len(text) <= _LONGEST_FORMULA)
 
 
 def cost(graph: Graph, dims: Dims | None = None) -> Cost:
     """Multiply-adds, bytes of weights and the peak of activations. It runs and reads nothing.
 
     `dims` maps symbols to sizes, and input names to shapes. A size that it leaves open counts as
-    1, or as the least that the model takes, and the result says so. Each call counts its function,
-    a loop its turns, and an If its dearer branch.
+    1, or as a small size that the model takes, and the result says so. Each call counts its
+    function, a loop its turns, and an If its dearer branch.
 
     >>> found = ge.example().cost({"batch": 1, "length": 8})
     >>> found.macs, found.by_node["MatMul_3"].macs, found.weight_bytes
@@ -230,13 +266,7 @@ def cost(graph: Graph, dims: Dims | None = None) -> Cost:
     reading.require_open(require_model(graph, "cost()"))
     with collector_paused():
         try:
-            sampler = Sampler.of(graph, None, dims)
-            shapes = sampler.shapes_of(Plan(1, 1))
+            bill, assumed = _at_small_sizes(graph, Sampler.of(graph, None, dims))
         except RunError as error:
             raise EditError(str(error)) from None
-        shapes = {t.name: shapes[t.name] for t in fed_inputs(graph) if t.name in shapes}
-        bill, assumed, formula = _bill(graph, shapes), _assumed(sampler, shapes), ""
-        if assumed and (general := _bill(graph, {})).macs.keys() == bill.macs.keys():
-            total = general.total
-            formula = spell(total) if isinstance(total, Expr) else ""
-        return Cost(graph, bill, assumed, formula * (len(formula) <= _LONGEST_FORMULA))
+        return Cost(graph, bill, assumed, _formula(graph, bill) if assumed else "")

@@ -118,6 +118,38 @@ def test_open_sizes_are_never_assumed_in_silence():
     assert eval(cost.formula, {"batch": 3, "length": 8}) == 3 * 18432
 
 
+def test_a_size_that_follows_from_the_given_ones_is_not_assumed():
+    g = graph(
+        "(float[N,4] x, float[M,4] z) => (float[N,4] a, float[M,4] b) { a = Neg(x) b = MatMul(z, w) }",
+        w=floats(4, 4),
+    )
+    assert g.cost({"N": 3}).assumed == {"M": 1}
+    assert g.assume(M="2*N").cost({"N": 3}).macs == 6 * 16
+
+
+def test_a_size_with_little_leeway_is_still_assumed():
+    text = "(float[1,1,L] x) => (float[1] y) <int64[1] one = {1}> { a = Conv<strides = [8]>(x, w) y = Reshape(a, one) }"
+    assert list(graph(text, w=floats(1, 1, 3)).cost().assumed) == ["L"]
+
+
+def test_an_open_size_is_one_at_which_a_body_can_run():
+    g = graph(
+        """(float[1,1,L] x, bool c) => (float[1,1,?] y) {
+            y = If(c) <then_branch = t () => (float[1,1,?] a) { a = Conv(x, w) },
+                       else_branch = e () => (float[1,1,?] b) { b = Neg(x) }>
+        }""",
+        w=floats(1, 1, 20),
+    )
+    cost = g.cost()
+    assert not cost.unknown and cost.by_node["n_a"].macs == (cost.assumed["L"] - 19) * 20 > 0
+    assert g.cost({"L": 5}).unknown == {"n_a": "it cannot run at these sizes"}
+
+
+def test_an_input_of_unknown_rank_needs_its_shape():
+    g = graph("(float[] x) => (float[] y) { y = MatMul(x, w) }", w=floats(4, 4))
+    assert list(g.cost().unknown) == ["n_y"] and g.cost({"x": [2, 3, 4]}).macs == 96
+
+
 def test_what_only_a_run_can_tell_is_left_out_and_named():
     g = graph(
         """(float[6,4] x, bool[6] keep) => (float[?,4] y, float[6,4] z) <float[6,4] odd> {

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
     from graphedit.tensor import Tensor
 
 Given = Sequence[Fact | None]
+CANNOT_RUN = "it cannot run at these sizes"
+EITHER_BRANCH = "which branch is dearer depends on the sizes"
+ONE_TURN = "its turns cannot be told beforehand, so one is counted"
 _AT_RUN_TIME = "its sizes are known only when it runs"
 
 
@@ -122,9 +125,11 @@ class Meter(Walk):
         return inner
 
     def _count(self, node: Node, given: operators.Given, bill: Bill) -> None:
-        entry = constants.entry_of(node)
-        if entry.macs is not None:
-            call = operators.call_of(node, self._bound(node), given, len(node._outputs))
+        entry, proto = constants.entry_of(node), self._bound(node)
+        if self.infer(node, proto, given, node._outputs).outcome.cannot_run:
+            bill.unknown[node] = CANNOT_RUN
+        elif entry.macs is not None:
+            call = operators.call_of(node, proto, given, len(node._outputs))
             if (macs := attempt(entry.macs, call)) is not None and facts.is_known(macs):
                 bill.macs[node] = macs
             else:
@@ -158,7 +163,7 @@ class Meter(Walk):
             )
             turns = control_flow.scan_length(node, proto, given)
         if turns is None or not facts.is_known(turns):
-            bill.unknown[node], turns = "its turns cannot be told beforehand, so one is counted", 1
+            bill.unknown[node], turns = ONE_TURN, 1
         bill.macs.update((member, macs * turns) for member, macs in inner.macs.items())
         bill.unknown.update(inner.unknown)
         return inner.live
@@ -173,10 +178,13 @@ class Meter(Walk):
         for other in others:
             most = maximum(first.total, other.total)
             if most not in (first.total, other.total):
-                first.unknown[node] = "which branch is dearer depends on the sizes"
+                first.unknown[node] = EITHER_BRANCH
             elif most != first.total or (most == other.total and other.peak > first.peak):
                 first, other = other, first
             first.unknown.update(other.unknown)
+        for tensor, fact in zip(node._outputs, first.outputs, strict=False):
+            if tensor is not None and (not (common := self.fact(tensor)) or not common.is_complete):
+                self.known[tensor] = Fact(fact.elem, fact.dims, fact.other)
         return first
 
     def _loop(self, node: Node, given: Given) -> tuple[Bill, Size | None]:
