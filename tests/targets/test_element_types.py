@@ -61,7 +61,7 @@ def test_other_floats_become_float32_and_are_lowered(name):
 
 def test_an_export_fits_a_chip_that_convolves_in_float16():
     chip = ge.targets.conv_npu.replace(dtypes=HALF.dtypes)
-    g, feeds = ge.load(zoo.path("e5")), zoo.feeds("e5")
+    g, feeds = ge.load(zoo.path("distilbert")), zoo.feeds("distilbert")
     original = g.copy()
     assert not g.fit(chip, feeds).audit(chip)
     assert error(g, original, feeds) < 0.01

@@ -14,7 +14,7 @@ import numpy as np
 from onnx import TensorProto
 
 from graphedit.core.check import dump
-from graphedit.core.ir import order
+from graphedit.core.ir import order, scopes
 from graphedit.core.mutate.declaring import keeping_output_ranks
 from graphedit.core.mutate.editing import edit, note, recurring_part
 from graphedit.errors import EditError, RunError, VerificationError, warn
@@ -52,8 +52,13 @@ class ElementTypes:
         lacking = [elem for elem in elems if elem not in self._allowed]
         if not lacking or self.target.dtypes is None:
             return ()
-        found = Blockers(self.graph, self.target)
-        causes = [*found.of_model(), *(c for n in order.walk(self.graph) for c in found.of(n))]
+        graph, dtypes = self.graph, list(map(dtype_of, lacking))
+        tensors = [t for scope in scopes.all_scopes(graph) for t in scopes.tensors_of(scope)]
+        suspects = [t for t in tensors if t.dtype is not None and t.dtype in dtypes]
+        causes = [cause for t in suspects for cause in legality.tensor_causes(self.target, t)]
+        if graph.functions:
+            found = Blockers(graph, self.target)
+            causes += (c for n in order.walk(graph) if found.looks_into(n) for c in found.of(n))
         summaries = {cause.summary for cause in causes}
         return tuple(e for e in lacking if legality.dtype_summary(dtype_of(e)) in summaries)
 

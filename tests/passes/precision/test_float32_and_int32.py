@@ -21,7 +21,8 @@ def test_every_float_becomes_float32(name):
     w, elem = floats(4, 4, dtype=dtype), {"float16": 10, "double": 11, "bfloat16": 16}[name]
     text = f"""({name}[N,4] x) => ({name}[N,4] y) {{
         a = MatMul(x, w) wide = Cast<to = 1>(a) t = Tanh(wide) y = Cast<to = {elem}>(t) }}"""
-    g, x = valid(graph(text, w=w).to_float32()), floats(3, 4)
+    g, x = graph(text, w=floats(4, 4)), floats(3, 4)
+    valid(g.tensor("w").set_value(w).graph.to_float32())
     assert not g.find("Cast") and g.outputs.names == ["y"]
     np.testing.assert_allclose(run(g, {"x": x})[0], np.tanh(x @ w.astype(np.float32)), atol=1e-5)
 

@@ -34,6 +34,8 @@ WIDER_FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.BFLOAT16)
 MOST_ERROR = 0.05
 # Roundings fall otherwise on each runtime, so the search aims at this share of the bound.
 _AIM = 0.75
+# Of many trials, the lucky ones pass. So those that gain little get only this share of the aim.
+_LIGHT_AIM = 0.8
 # Bytes of weights that are held between the runs of a search.
 _ROOM = 256 << 20
 _ASKED, _BETWEEN = "keep names them", "they lie between others that are"
@@ -121,6 +123,7 @@ class _Conversion:
         retyping.adjust = hazards.kept_above_zero
         self.judge = measured_judge(interpreter, feeds, self.measures)
         self.judge.counts_labels, self.bound = bound is None, bound or MOST_ERROR
+        self._never_had_kernel = set(interpreter.sessions.without_kernel)
         self.reasons: dict[Node, str] = {}
         self.interface: set[Tensor] = set()
 
@@ -181,11 +184,10 @@ class _Conversion:
         """If these nodes were kept too."""
         lacking = self.judge.interpreter.sessions.without_kernel
         while True:
-            before = set(lacking)
             with trial(self.graph):
                 self._apply({*self.reasons, *more})
                 error = self.judge.error(enough)
-            if not (new := (lacking - before) & set(self.retyping.nodes) - self.reasons.keys()):
+            if not (new := (lacking - self._never_had_kernel) & set(self.retyping.nodes) - self.reasons.keys()):
                 return error
             self.reasons |= dict.fromkeys(new, hazards.NO_KERNEL)
 
@@ -208,11 +210,12 @@ class _Conversion:
             return first
         self.judge.interpreter.room = _ROOM
 
-        def suffices(kept: set[Node]) -> bool:
+        def suffices(kept: set[Node], is_for_heavy: bool) -> bool:
             nonlocal best
-            error = self._error(kept, aim)
-            best = error if error.share <= aim else best
-            return error.share <= aim
+            most = aim if is_for_heavy else max(_LIGHT_AIM * aim, best.share)
+            error = self._error(kept, most)
+            best = error if error.share <= most else best
+            return error.share <= most
 
         reason = f"the error must stay within {self.bound:.2g}"
         self.reasons = dict.fromkeys(search.few_to_keep(nodes, suffices), reason) | self.reasons

@@ -24,10 +24,11 @@ def is_heavy(node: Node) -> bool:
     return entry.kind is Kind.LINEAR or (reads_table and node.inputs[0].is_constant)
 
 
-def few_to_keep(nodes: Sequence[Node], suffices: Callable[[set[Node]], bool]) -> set[Node]:
+def few_to_keep(nodes: Sequence[Node], suffices: Callable[[set[Node], bool], bool]) -> set[Node]:
     """Keeping all `nodes` suffices. It lets go of groups, and halves those that it cannot.
 
     The heavy nodes come first, so that they get as much of the allowed error as they need.
+    `suffices` is told whether it is their turn.
     """
     kept = set(nodes)
     with progress("Searching for nodes to keep in float32", 2 * _MOST_TRIALS) as advance:
@@ -37,7 +38,7 @@ def few_to_keep(nodes: Sequence[Node], suffices: Callable[[set[Node]], bool]) ->
                 if not pending:
                     break
                 group = pending.popleft()
-                if len(group) < len(kept) and suffices(kept.difference(group)):
+                if len(group) < len(kept) and suffices(kept.difference(group), sort):
                     kept.difference_update(group)
                 else:
                     pending += _parts(group)
