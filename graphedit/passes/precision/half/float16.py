@@ -187,7 +187,10 @@ class _Conversion:
             with trial(self.graph):
                 self._apply({*self.reasons, *more})
                 error = self.judge.error(enough)
-            if not (new := (lacking - self._never_had_kernel) & set(self.retyping.nodes) - self.reasons.keys()):
+            if not (
+                new := (lacking - self._never_had_kernel)
+                & set(self.retyping.nodes) - self.reasons.keys()
+            ):
                 return error
             self.reasons |= dict.fromkeys(new, hazards.NO_KERNEL)
 
