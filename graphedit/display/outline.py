@@ -62,13 +62,19 @@ def prefixes(name: str) -> tuple[str, ...]:
 
 
 def _name_scopes(nodes: Sequence[Node]) -> dict[Node, tuple[str, ...]]:
-    """The prefixes of each name. A stray with none, such as `Cast_7`, goes with its readers."""
+    """The prefixes of each name. A stray with none, such as `Cast_7`, goes with its readers.
+
+    An edit names what it builds around a node after that, so the node joins the scope of its name.
+    """
     mostly_scoped = 2 * sum("/" in node._name for node in nodes) > len(nodes)
     found: dict[Node, tuple[str, ...]] = {}
+    parents = {node._name.rpartition("/")[0] for node in nodes} - {""}
     for node in reversed(nodes):
         name = node._name
         found[node] = prefixes(name)
-        if mostly_scoped and "/" not in name:
+        if name in parents and not node._bodies:
+            found[node] += (name,)
+        elif mostly_scoped and "/" not in name:
             readers = (n for t in scopes.present(node._outputs) for n in scopes.dependents(t))
             found[node] = _shared(found[n] for n in readers if n in found)
     return found

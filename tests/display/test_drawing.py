@@ -203,7 +203,7 @@ def test_names_stay_text(name):
     picture = g.draw()
     assert ["Relu", name.strip()] in boxes(picture)
     assert name.strip() in titles(picture)
-    assert name.strip().partition("/")[0] in titles(picture, "cluster")
+    assert name.strip() in titles(picture, "cluster")
     assert f"[{name[:9].strip() or '?'},4]" in titles(picture, "edge")
     tags = {element.tag.removeprefix(SVG) for element in ElementTree.fromstring(picture.svg).iter()}
     assert tags <= {"svg", "g", "title", "text", "path", "polygon", "polyline"}
