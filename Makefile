@@ -8,8 +8,8 @@ TARGET ?= conv_npu
 OTHER_PYTHON ?= python3.13
 # The core tests need no real model, browser, notebook or build tool. Those of ops/ hold the rules
 # to the newest libraries.
-OUTER := ops display/test_display.py test_manual.py test_notebooks.py test_package.py
-CORE := -q -n 2 --dist worksteal -m 'not full' $(OUTER:%=--ignore=tests/%)
+OUTER := ops explore display/test_display.py test_manual.py test_notebooks.py test_package.py
+CORE := -q -n 2 --dist worksteal -m 'not full' $(OUTER:%=--ignore=tests/%) --ignore=graphedit/explore
 
 export ORT_DISABLE_TELEMETRY ?= 1
 

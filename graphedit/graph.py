@@ -21,6 +21,7 @@ from graphedit.edits.builder import Builder
 from graphedit.edits.chaining import Chainable
 from graphedit.edits.selection import Handles, Selection
 from graphedit.errors import EditError, LoadError, NotFoundError, suggestion
+from graphedit.explore import opening
 from graphedit.node import Node
 from graphedit.passes import optimize
 from graphedit.passes.precision import float32, int32
@@ -240,8 +241,10 @@ class Graph(ScopeState, Chainable, Shown):
     compare = compare.compare
     to_json = to_json.to_json
     draw = drawing.draw_graph
+    explore = opening.explore
 
     _card = views.graph_card
+    _explorer = opening.explorer
 
     def __getitem__(self, name: str) -> Node | Tensor:
         """The node of this name, or else the tensor."""

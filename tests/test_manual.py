@@ -45,6 +45,6 @@ def test_loading_editing_and_saving_import_no_heavy_library(tmp_path):
     script = (
         "import sys, graphedit as ge\n"
         "ge.example().node('MatMul_3').to_conv().graph.save('m.onnx')\n"
-        "print(*{'onnxruntime', 'onnxsim', 'networkx', 'rich', 'sympy', 'pygraphviz'} & set(sys.modules))"
+        "print(*{'onnxruntime', 'onnxsim', 'networkx', 'rich', 'sympy', 'pygraphviz', 'anywidget'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path).strip() == b""

@@ -25,7 +25,8 @@ def test_the_demo_runs_from_the_wheel(tmp_path):
         names = set(archive.namelist())
     sources = {path.relative_to(ROOT).as_posix() for path in (ROOT / "graphedit").rglob("*.py")}
     presets = {path.relative_to(ROOT).as_posix() for path in (ROOT / "graphedit").rglob("*.toml")}
-    assert presets and names >= {"graphedit/py.typed", *sources, *presets}
+    front = {path.relative_to(ROOT).as_posix() for path in ROOT.glob("graphedit/explore/front/*")}
+    assert presets and front and names >= {"graphedit/py.typed", *sources, *presets, *front}
     assert all(name.startswith("graphedit") for name in names)
 
     home = tmp_path / "venv"

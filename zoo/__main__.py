@@ -5,6 +5,7 @@ from argparse import ArgumentParser
 
 from zoo import cache, catalog, tables
 from zoo.arguments import parsed
+from zoo.exploring import exploring
 from zoo.fitting.table import fitting
 from zoo.layout import layout
 from zoo.optimizing.table import PEER_CHOICES, optimizing
@@ -21,6 +22,7 @@ TABLES = {
     "fitting": fitting,
     "quantized": quantized,
     "precision": precision,
+    "exploring": exploring,
 }
 
 

@@ -31,3 +31,13 @@ def fixing_piper(results, source):
         g.fix_dims(batch_size=1, phonemes=50)
     with measured(results, "Reading all shapes after it"):
         _shapes(g)
+
+
+def exploring(results, source, page):
+    with measured(results, "opening"):
+        g = ge.load(source)
+        view = g.explore()
+    with measured(results, "following"):
+        view.selection = g.nodes[-1].rename("edited")
+    with measured(results, "saving"):
+        view.save(page)

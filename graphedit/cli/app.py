@@ -49,7 +49,7 @@ def _add(panel: str, *commands: Callable[..., None]) -> None:
 
 _add("Try it", demo.demo)
 _add("Inspect", reports.info, running.run, reports.diff, reports.compare, reports.verify)
-_add("Inspect", reports.json, reports.draw)
+_add("Inspect", reports.json, reports.draw, reports.explore)
 _add("Inspect", measuring.blocks, measuring.cost, measuring.activations)
 _add("Edit", editing.optimize, editing.simplify, editing.apply, editing.fix_shapes, editing.convert)
 _add("Targets", fitting.targets, fitting.audit, fitting.fit, fitting.lower, fitting.partition)

@@ -17,6 +17,7 @@ from graphedit.node import Node
 from graphedit.reports.plain_data import report
 from graphedit.reports.stats import Stats
 from graphedit.reports.to_json import node_in_full
+from graphedit.targets.target import as_target
 
 
 def info(
@@ -211,4 +212,39 @@ def draw(
     else:
         picture = graph.draw(scope=scope, shapes=shapes)
     picture.save(options.spare(out, model, other))
+    output.say(f"Saved {out}")
+
+
+def explore(
+    model: Model,
+    out: Annotated[Path, Option("--output", "-o", metavar="FILE", help="An .html file.")],
+    other: Annotated[
+        Path | None, Option("--diff", metavar="OTHER", help="Mark what differs in this model.")
+    ] = None,
+    target: Annotated[
+        str | None, Option("--target", "-t", metavar="NAME|FILE", help="Colour by this audit.")
+    ] = None,
+    activations: Annotated[
+        bool, Option("--activations", help="Run the model, and colour by its tensors' ranges.")
+    ] = False,
+    inputs: Inputs = None,
+    dim: DimList = None,
+) -> None:
+    """Write a page to pan, zoom and search a model in. It works offline.
+
+    Example: graphedit explore model.onnx -o page.html
+    """
+    from graphedit.explore.exploration import Exploration
+
+    graph, path = load(model), options.spare(out, model, other)
+    changes = None if other is None else graph.diff(other)
+    exploration = Exploration(graph, changes)
+    dims = options.sizes(dim, *exploration.graphs)
+    if dims:
+        exploration.colourings.choose("cost", dims=dims)
+    if activations or inputs:
+        exploration.colourings.choose("activations", options.feeds(inputs), dims or None)
+    if target is not None:
+        exploration.colourings.choose(as_target(target))
+    exploration.save(path)
     output.say(f"Saved {out}")

@@ -59,12 +59,17 @@ def families(tensors: Sequence[Tensor]) -> dict[str, list[Tensor]]:
     return found
 
 
+def roles(node: Node) -> list[str]:
+    """What the operator calls each of the node's inputs."""
+    schema = constants.schema_of(node)
+    named = schema.inputs[: len(schema.inputs) - schema.is_variadic] if schema else ()
+    return [named[i] if i < len(named) else f"input {i}" for i in range(len(node._inputs))]
+
+
 def operands(node: Node, hidden: Collection[Node], *, sizes_alone: bool = False) -> list[str]:
     """Its constants, and what the hidden shape arithmetic gives it."""
-    schema, rows = constants.schema_of(node), []
-    roles = schema.inputs[: len(schema.inputs) - schema.is_variadic] if schema else ()
-    for index, tensor in enumerate(node._inputs):
-        role = roles[index] if index < len(roles) else f"input {index}"
+    rows = []
+    for role, tensor in zip(roles(node), node._inputs, strict=True):
         if tensor is not None and tensor._producer in hidden:
             said = computed_sizes(tensor)
             rows += lines(f"{role}: {said if said.strip('[?,… ]') else 'from sizes'}")

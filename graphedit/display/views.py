@@ -87,14 +87,14 @@ def tensor_card(tensor: Tensor) -> Card:
             ("held", f"{weight_counts.storage_of(tensor)}, {byte_count(arrays.byte_size(held))}")
         )
         try:
-            spread, histogram = _spread(held)
-            facts += spread
+            rows, histogram = spread(held)
+            facts += rows
         except LoadError as error:
             facts.append(("values", error))
     return Card(tensor._name, words.type_of(tensor), facts, histogram=histogram)
 
 
-def _spread(proto: arrays.AnyTensorProto) -> tuple[list[tuple[str, object]], Histogram | None]:
+def spread(proto: arrays.AnyTensorProto) -> tuple[list[tuple[str, object]], Histogram | None]:
     def finite_pieces() -> Iterator[arrays.Array]:
         for piece in arrays.pieces(proto):
             if piece.dtype.kind not in "Oc":

@@ -27,6 +27,7 @@ from graphedit.verify.pairing import as_graph
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+    from graphedit.explore.widget import Explorer
     from graphedit.graph import Graph, ModelLike
     from graphedit.node import Node
     from graphedit.tensor import Tensor
@@ -48,6 +49,7 @@ class Diff(HoldsHandles, Listing[Change]):
         self._nodes, self._tensors = alignment.nodes, alignment.tensors
         self._scopes = alignment.scopes
         self._names = model_name(before), model_name(after)
+        self._versions = _versions(before, after)
 
     @property
     def nodes(self) -> Mapping[Node, Node]:
@@ -71,6 +73,21 @@ class Diff(HoldsHandles, Listing[Change]):
         return part
 
     draw = diff_drawing.draw
+
+    def explore(self) -> Explorer:
+        """As `Graph.explore`, with the changes marked, and a switch between before and after.
+
+        >>> edited = ge.example()
+        >>> _ = edited.node("Relu_0").replace("Gelu")
+        >>> ge.example().diff(edited).explore().save("changes.html")
+        <Explorer of Graph: 16 nodes>
+        """
+        return self.after._explorer(self)
+
+    def _up_to_date(self) -> Diff:
+        """Itself, unless one of the graphs has been edited since."""
+        is_current = self._versions == _versions(self.before, self.after)
+        return self if is_current else diff(self.before, self.after)
 
     def to_dict(self) -> dict[str, Any]:
         """The changes as plain data."""
@@ -114,6 +131,10 @@ class Diff(HoldsHandles, Listing[Change]):
         if rest := sum(len(fold.changes) * len(fold.copies) for fold in folds[_MOST_FOLDS:]):
             tables[-1].rest += f"{' ' * bool(tables[-1].rest)}… and {rest:,} in other blocks"
         return Card(count(len(self), "change"), files, summary * (len(self) > 5), tables)
+
+
+def _versions(*graphs: Graph) -> list[int]:
+    return [reading.document(graph).journal.version for graph in graphs]
 
 
 def _counted(number: int, kind: str) -> str:

@@ -30,7 +30,7 @@ Subject: TypeAlias = "Node | Tensor"
 _MOST_NEIGHBOURS = 2
 
 
-def _subjects(change: Change, handle: Node | Tensor | Graph | None) -> list[Subject]:
+def boxes_of(change: Change, handle: Node | Tensor | Graph | None) -> list[Subject]:
     """The boxes that show one side of a change."""
     if handle is None or isinstance(handle, ScopeState):
         return []
@@ -56,7 +56,7 @@ def _marks(changes: Iterable[Change]) -> dict[Subject, Mark]:
         # Another operator under the old name reads best as one node gone and one come.
         swapped = any(detail.field == "operator" for detail in change.details)
         for handle, alone in (change.before, Mark("removed")), (change.after, Mark("added")):
-            for subject in _subjects(change, handle):
+            for subject in boxes_of(change, handle):
                 if swapped or change.before is None or change.after is None:
                     marks[subject] = alone
                 elif (known := marks.get(subject, Mark("changed"))).kind == "changed":
@@ -189,7 +189,7 @@ def draw(diff: Diff, *, limit: int | None = 24, shapes: bool = False) -> Picture
             panels.append((word + title, side, finder))
         room -= len(subjects)
     left = sum(place.times for place in places[len(panels) // 2 :])
-    elsewhere = (c for c in diff if not _subjects(c, c.before) and not _subjects(c, c.after))
+    elsewhere = (c for c in diff if not boxes_of(c, c.before) and not boxes_of(c, c.after))
     # Constants that came or went with their readers are in the picture after all.
     omitted = [f"{c.kind} {c.name}" for c in elsewhere if c.kind != "constant" or not places]
     omitted[:0] = [count(left, "more place")] * bool(left)
