@@ -82,8 +82,8 @@ def _piper(path):
     start("Piper, in stages", ["Target", "Sizes that depend on the data", "Stages", "Error"])
     given, faults = fixed_feeds("piper", full=True), []
     expected = run(path, given)
-    for runtime in ("qnn", "tract"):
-        with ge.load(path) as g:
+    for runtime in filter(is_installed, ("qnn", "tract")):
+        with ge.load(path) as g, Judge(runtime) as judge:
             try:
                 g.fit(runtime, given, verify=False)
                 named = []
@@ -91,16 +91,25 @@ def _piper(path):
                 named = [each.node for each in error.audit if "on the data" in each.reason]
             kinds = " ".join(sorted({node.op_type for node in named}))
             stages = g.fit(runtime, given, verify=False, partial=True).partition(runtime)
-            values = dict(given)
-            for stage in stages:
-                names = [tensor.name for tensor in stage.outputs]
-                values |= zip(names, run(stage, values), strict=True)
-            outcome = Outcome(error=gap([values[t.name] for t in g.outputs], expected))
+            values, refusals = _through(stages, given, judge)
+            outcome = Outcome(refusals, gap([values[t.name] for t in g.outputs], expected))
         counts = f"{len(stages)}, {sum(stages.on_target)} on the target"
         row([runtime, f"{len(named)}: {kinds}", counts, _shown(outcome)])
         faults += _faults("piper", f"stages for {runtime}", outcome)
         faults += [f"piper: fit names no size that depends on the data for {runtime}"] * (not named)
     return faults
+
+
+def _through(stages, given, judge):
+    """onnxruntime runs them in turn. The target compiles its own stages, or runs them too."""
+    values, faults = dict(given), []
+    for stage, is_on_target in zip(stages, stages.on_target, strict=True):
+        results = run(stage, values)
+        if is_on_target:
+            outcome = judged(judge, stage, values, None if judge.runtime == "qnn" else results)
+            faults += _faults("A stage", judge.runtime, outcome)
+        values |= zip([tensor.name for tensor in stage.outputs], results, strict=True)
+    return values, "; ".join(faults)
 
 
 def _blockers(error):
