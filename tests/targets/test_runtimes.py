@@ -88,6 +88,7 @@ FAULTS = [
     ("tract", "Slice", [floats(2, 3)], {"starts": [1 - 2**63], "ends": [2], "axes": [1]}),
     ("tract", "Squeeze", [floats(1, 1, 1, 2)], {"axes": [1, 2, 0]}),
     ("tract", "LSTM", [floats(4, 1, 3), *WEIGHTS], {"hidden_size": 2, "clip": 0.1}),
+    ("tract", "LSTM", [floats(4, 3, 3), *WEIGHTS], {"hidden_size": 2, "outputs": 3}),
     ("tract", "Resize", [IMAGE, [1, 1, 2, 2.5]], {"opset": 10}),
     ("opencv", "GatherElements", [IMAGE, np.zeros((1, 1, 2, 2), np.int64)], {"axis": 1}),
     ("opencv", "GatherND", [floats(5), Fixed([[-1], [2]])], {}),
