@@ -22,7 +22,8 @@ _OPEN_LARGEST = """() => {
 def _in_browser(browser, file):
     """The boxes at first, and CPU seconds: to show those, and the most to open a block."""
     page = browser.new_page(viewport={"width": 1000, "height": 620})
-    page.goto(file.as_uri())
+    # The clock belongs to a process, which a page keeps from one file to the next.
+    page.goto(file.parent.as_uri())
     clock = page.context.new_cdp_session(page)
     clock.send("Performance.enable", {"timeDomain": "threadTicks"})
 
@@ -31,11 +32,13 @@ def _in_browser(browser, file):
         metrics = clock.send("Performance.getMetrics")["metrics"]
         return next(metric["value"] for metric in metrics if metric["name"] == "ThreadTime")
 
+    before = seconds()
+    page.goto(file.as_uri())
     times, boxes = [seconds()], page.locator(".ge-box").count()
     while len(times) <= 5 and page.evaluate(_OPEN_LARGEST):
         times.append(seconds())
     page.close()
-    return boxes, times[0], max((b - a for a, b in pairwise(times)), default=0)
+    return boxes, times[0] - before, max((b - a for a, b in pairwise(times)), default=0)
 
 
 def exploring(paths):

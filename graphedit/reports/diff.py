@@ -75,13 +75,7 @@ class Diff(HoldsHandles, Listing[Change]):
     draw = diff_drawing.draw
 
     def explore(self) -> Explorer:
-        """As `Graph.explore`, with the changes marked, and a switch between before and after.
-
-        >>> edited = ge.example()
-        >>> _ = edited.node("Relu_0").replace("Gelu")
-        >>> ge.example().diff(edited).explore().save("changes.html")
-        <Explorer of Graph: 16 nodes>
-        """
+        """As `Graph.explore`, with the changes marked, and a switch between before and after."""
         return self.after._explorer(self)
 
     def _up_to_date(self) -> Diff:
