@@ -176,6 +176,14 @@ def test_fit_says_which_units_it_cannot_keep():
     assert_same_steps(g, reference)
 
 
+def test_a_route_whose_scales_no_axis_can_follow_is_passed_over():
+    body = CONV.replace("Conv", "Conv<group = 2>")
+    proto = unit(body, "2,4,5,5", "2,6,3,3", w=integers(6, 2, 3, 3), ws=scales(6))
+    g = ge.load(proto).lower("Conv")
+    assert units(g)["MatMul"] == ops(g)["MatMul"] == 2 and "in floats" not in notes(g)
+    assert_same_steps(g, proto, {"x": floats(2, 4, 5, 5)})
+
+
 def test_quantized_weights_count_as_constant_for_a_target():
     g = ge.load(path("resnet_qdq"))
     assert units(g.fit(ge.targets.nnapi, feeds("resnet_qdq")))["Conv"] == 15

@@ -36,7 +36,10 @@ def _computes(node: Node) -> bool:
 
 def is_whole(nodes: Collection[Node]) -> bool:
     """Whether each of them that computes floats does so in a unit."""
-    return all(units.operator_of(node) for node in nodes if _computes(node))
+    operators = list(filter(_computes, nodes))
+    # Weights that are still moved as floats have scales that no axis could follow.
+    moved = _moved_operands([n for n in operators if n.op_type in units.PRODUCTS], nodes)
+    return not moved and all(map(units.operator_of, operators))
 
 
 def _moved_operands(operators: Collection[Node], fresh: Collection[Node]) -> list[Tensor]:
