@@ -16,8 +16,9 @@ from graphedit.edits.files import require_model
 from graphedit.edits.selection import Selection
 from graphedit.targets import layout
 from graphedit.targets.blockers import Blockers
-from graphedit.targets.fitting.fitter import Fitter, Obstacle
+from graphedit.targets.fitting.fitter import Fitter
 from graphedit.targets.fitting.forecast import Mendable, Outlook, forecast
+from graphedit.targets.fitting.obstacles import Obstacle
 from graphedit.targets.fitting.origins import Origin
 from graphedit.targets.legality import TOO_HIGH, Cause
 from graphedit.targets.target import Target, TargetLike, as_target

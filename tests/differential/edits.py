@@ -457,6 +457,27 @@ def partition(trial):
     _run_and_join(trial, stages, passthrough=False)
 
 
+def to_int32(trial):
+    trial.graph.to_int32(keep_io=True)
+
+
+def through_float16(trial):
+    """It rounds, so it is held to its own bound and not to the judge's."""
+    run = trial.pick(trial.runs)
+    if any(
+        value.dtype in (np.float16, np.float64) for value in (run.feeds | run.expected).values()
+    ):
+        raise NothingToEditError
+    trial.graph.to_float16(run.feeds, max_error=0.01).to_float32()
+    outputs = trial.original.runner_of(trial.graph.to_model())(run.feeds)
+    for name, expected in run.expected.items():
+        if expected.dtype == np.float32 and np.isfinite(expected).all() and expected.size:
+            off = np.abs(outputs[name] - expected).max() / max(np.abs(expected).max(), 1)
+            if not off < 0.05:
+                raise WrongError(f"Output {name!r} is {off:.2g} off")
+    trial.runs = []
+
+
 def fit_static(trial):
     """To a preset, or to a small set of operators."""
     targets = [*dir(ge.targets), *[ge.Target("basic", ops=BASIC, opset=13, static=True)] * 3]
@@ -487,6 +508,16 @@ EDITS = {name: partial(one_pass, name) for name in ge.passes.__all__} | {
         *(split, merge, save_and_load, check, slices, relayout, assume, to_function),
         share_function,
         there_and_back,
-        *(optimize, lower, partition, fit_without, fit_static, fit_rank, fit_nchw),
+        *(
+            optimize,
+            lower,
+            partition,
+            to_int32,
+            through_float16,
+            fit_without,
+            fit_static,
+            fit_rank,
+            fit_nchw,
+        ),
     )
 }

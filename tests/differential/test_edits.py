@@ -61,6 +61,8 @@ FLOORS = {
     "simplify": (20, 13),
     "slices": (50, 15),
     "split": (30, 20),
+    "through_float16": (20, 5),
+    "to_int32": (40, 5),
     "to_conv": (150, 17),
     "to_einsum": (150, 12),
     "to_function": (80, 65),

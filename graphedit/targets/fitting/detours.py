@@ -3,13 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnx import defs
 
 from graphedit import passes
+from graphedit.core.ir import reading
+from graphedit.core.mutate.editing import group, recurring_part
+from graphedit.errors import EditError
 from graphedit.ops import schemas
 from graphedit.ops.registry import NEWEST_OPSET
+from graphedit.rewrite.rules import require
+from graphedit.targets import applying, tidying
+from graphedit.targets.blockers import Blockers
+from graphedit.targets.lowerings.registry import operator_name
+from graphedit.targets.ranks import Ranks
 from graphedit.targets.routes import Routes
 
 if TYPE_CHECKING:
@@ -43,12 +52,30 @@ FUSIONS = [
 ]
 
 
+def fuse(found: Blockers) -> None:
+    """Each fusion that helps, and then what cancels out or goes into a neighbour."""
+    unwanted = set(map(operator_name, filter(Ranks(found).lasting_objection, found.nodes())))
+    for fusion in FUSIONS:
+        if fusion.takes & unwanted and (not fusion.makes or found.has(fusion.makes)):
+            if_it_helps(found, fusion.run)
+    with recurring_part(found.graph, "absorb"):
+        tidying.absorb(found.graph, found.nodes(), found.objection, scales=False)
+
+
+def if_it_helps(found: Blockers, run: Callable[[Graph], object]) -> None:
+    """Keeps what a pass does only if that leaves fewer nodes that cannot stay."""
+    graph, name = found.graph, run.__name__
+    if before := set(found.nodes()):
+        with suppress(EditError), recurring_part(graph, name), group(graph, name):
+            start = applying.mark(graph)
+            run(graph)
+            touched = applying.touched_since(graph, start)
+            now = [node for node in touched if not reading.is_removed(node) and found.of(node)]
+            require(len(now) < len(touched & before), "it does not help")
+
+
 def _has_at(target: Target, opset: int) -> Callable[[str], bool]:
     return lambda name: name in (target.ops or [name]) and bool(schemas.lookup(name, opset))
-
-
-def may_fuse(operator: str, has: Callable[[str], bool]) -> bool:
-    return any(operator in each.takes and (not each.makes or has(each.makes)) for each in FUSIONS)
 
 
 def newer_opsets(

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from graphedit import passes
 from graphedit.core.check.ir_version import need
-from graphedit.core.ir import order, reading, scopes
+from graphedit.core.ir import order, reading
 from graphedit.core.mutate import header
 from graphedit.core.mutate.editing import edit, group, note, recurring_part
 from graphedit.errors import EditError
 from graphedit.rewrite.rules import require
-from graphedit.targets import applying, blockers, layout, static, tidying
+from graphedit.targets import applying, layout, tidying
 from graphedit.targets.blockers import Blockers
-from graphedit.targets.conversion import BlockedNodesError, is_in_function
+from graphedit.targets.conversion import BlockedNodesError
 from graphedit.targets.fitting import detours
+from graphedit.targets.fitting.calls import inline_calls, move_opset
 from graphedit.targets.fitting.element_types import ElementTypes
-from graphedit.targets.fitting.origins import Origin, Origins
-from graphedit.targets.legality import Cause
+from graphedit.targets.fitting.obstacles import Obstacle, of_model, of_node, of_opset
+from graphedit.targets.fitting.origins import Origins
 from graphedit.targets.lowerings.registry import operator_name
 from graphedit.targets.masks import finite_masks
-from graphedit.targets.opset import step_across
-from graphedit.targets.ranks import INPUT_STAYS, Ranks, is_too_high
+from graphedit.targets.ranks import Ranks
 from graphedit.targets.routes import Routes
 from graphedit.targets.search import Search
 
@@ -32,27 +31,6 @@ if TYPE_CHECKING:
 
 # A lowering may fix a size or make a constant that a node before it was waiting for.
 _MOST_ROUNDS = 4
-
-
-class Obstacle(NamedTuple):
-    """What is left: the cause, and why no route led past it."""
-
-    origin: Origin
-    cause: Cause
-    why: str = ""
-
-    @classmethod
-    def of_model(cls, cause: Cause, why: str = "") -> Obstacle:
-        return cls(Origin(None), cause, why)
-
-    @property
-    def key(self) -> object:
-        """The same at each stage of `fit`."""
-        return self.cause.summary if self.origin.node is None else self.origin
-
-    @property
-    def is_free_input(self) -> bool:
-        return self.origin.node is None and self.cause.kind == "size"
 
 
 class Fitter:
@@ -73,14 +51,13 @@ class Fitter:
     def prepare(self, is_resized: bool) -> None:
         """All that needs no lowering: inlining, folding, and dropping what does nothing."""
         graph = self.graph
-        with recurring_part(graph, "inline_functions"):
-            self._inline_calls()
+        inline_calls(self.blockers, self.origins)
         self._apply_rules()
         with recurring_part(graph, "fold_constants"):
             sizes = graph.find(["Shape", "Size", "If"]) if is_resized else ()
             if seeds := [*self.blockers.nodes(), *sizes]:
                 tidying.fold_around(graph, seeds)
-        self._if_it_helps(passes.remove_unused)
+        detours.if_it_helps(self.blockers, passes.remove_unused)
         self._apply_rules()
 
     def mend(self, approximate: bool) -> None:
@@ -130,14 +107,13 @@ class Fitter:
         graph, start = self.graph, applying.mark(self.graph)
         if opset > graph.opset:
             with recurring_part(graph, f"convert_opset {opset}"):
-                self._step_across(opset)
+                move_opset(self.blockers, self.origins, opset)
             note(graph, f"The opset rose to {opset}, which has operators that were needed.")
         self._arrange()
-        self._fuse()
+        detours.fuse(self.blockers)
         self._lower(approximate)
         if (found := self.blockers).final_opset < found.opset and self._step_down(found):
-            with recurring_part(graph, "inline_functions"):
-                self._inline_calls()
+            inline_calls(self.blockers, self.origins)
             self._lower(approximate)
         with recurring_part(graph, "clean up"):
             tidying.clean_up_since(graph, start, self.blockers.objection)
@@ -149,8 +125,7 @@ class Fitter:
     def _arrange(self) -> None:
         graph = self.graph
         if layout.is_due(graph, self.target):
-            with recurring_part(graph, "inline_functions"):
-                self._inline_calls(everywhere=True)
+            inline_calls(self.blockers, self.origins, everywhere=True)
             layout.make_room(graph, self.target)
             with recurring_part(graph, "lower"):  # Once for all heads.
                 found = self.blockers
@@ -174,26 +149,6 @@ class Fitter:
         """In a model of which all else fits, the layout nodes that could go."""
         return layout.needless(self.graph, self.target, self._settling(approximate=False))
 
-    def _inline_calls(self, everywhere: bool = False) -> None:
-        graph = self.graph
-        if not graph.functions:
-            return
-        found, start = self.blockers, applying.mark(graph)
-        everywhere |= not self.target.functions
-        if self.target.ir_version is not None:
-            everywhere |= need(graph).version > self.target.ir_version
-        pending = list(filter(found.looks_into, order.walk(graph)))
-        while pending:
-            if reading.is_removed(call := pending.pop()) or not (everywhere or found.of(call)):
-                continue
-            origin = self.origins.of(call)
-            with suppress(EditError):
-                copies = blockers.inline(call)
-                self.origins.note_inlined(origin, copies)
-                pending += filter(found.looks_into, copies)
-        if applying.mark(graph) > start or everywhere or found.of_model():
-            graph.remove_unused_functions()
-
     def _apply_rules(self) -> None:
         """The user's rules may end at a node that can stay, and take in one that cannot."""
         if not self.target.rules:
@@ -207,30 +162,6 @@ class Fitter:
                     if not any(map(reading.is_removed, nodes)) and any(map(found.of, nodes)):
                         search.apply_rule(rule, match.root)
         search.note_lowerings(graph)
-
-    def _fuse(self) -> None:
-        found = self.blockers
-        unwanted = set(map(operator_name, filter(Ranks(found).lasting_objection, found.nodes())))
-        for fusion in detours.FUSIONS:
-            if fusion.takes & unwanted and (not fusion.makes or found.has(fusion.makes)):
-                self._if_it_helps(fusion.run)
-        with recurring_part(self.graph, "absorb"):
-            tidying.absorb(self.graph, found.nodes(), found.objection, scales=False)
-
-    def _if_it_helps(self, run: Callable[[Graph], object]) -> None:
-        """Keeps what a pass does only if that leaves fewer nodes that cannot stay."""
-        graph, found = self.graph, self.blockers
-        if before := set(found.nodes()):
-            with (
-                suppress(EditError),
-                recurring_part(graph, run.__name__),
-                group(graph, run.__name__),
-            ):
-                start = applying.mark(graph)
-                run(graph)
-                touched = applying.touched_since(graph, start)
-                now = [n for n in touched if not reading.is_removed(n) and found.of(n)]
-                require(len(now) < len(touched & before), "it does not help")
 
     def _lower(self, approximate: bool) -> None:
         self._lower_within_rank(approximate)
@@ -269,21 +200,10 @@ class Fitter:
                     break
         search.note_lowerings(graph)
 
-    def _step_across(self, opset: int) -> None:
-        """The calls of one function may need different rewrites, which they get once inlined."""
-        try:
-            step_across(self.graph, opset)
-        except BlockedNodesError as error:
-            if not all(map(is_in_function, error.causes)):
-                raise
-            with group(self.graph, "fit"):
-                self._inline_calls(everywhere=True)
-                step_across(self.graph, opset)
-
     def _step_down(self, found: Blockers) -> bool:
         try:
             with recurring_part(self.graph, f"convert_opset {found.final_opset}"):
-                self._step_across(found.final_opset)
+                move_opset(found, self.origins, found.final_opset)
         except BlockedNodesError as error:
             is_explained = any(node in self._stuck for node in error.causes)
             self._unmoved = "" if is_explained else str(error)
@@ -306,29 +226,12 @@ class Fitter:
 
     def obstacles(self) -> list[Obstacle]:
         """What is left, told of the nodes of the unchanged model."""
-        found, left = self.blockers, []
-        for cause in found.of_model():
-            if cause.kind != "opset" or self._unmoved or not self._stuck:
-                left.append(Obstacle.of_model(cause, self._why_model(cause)))
+        found, types = self.blockers, self.types
+        left = [] if self._stuck and not self._unmoved else of_opset(found, self._unmoved)
+        left += of_model(found, types)
         for node, why in self._stuck.items():
-            origin, causes = self.origins.of(node), found.of(node)
-            # Sizes that are open keep most lowerings away, so they say more than what declined.
-            if sizes := [cause for cause in causes if cause.kind == "size"]:
-                causes, why = sizes, ""
-            elif self.target.static and not all(map(static.is_fixed, scopes.reads(node))):
-                why = "the sizes of what it reads are not fixed"
-            elif any(map(is_too_high, causes)):
-                why = Ranks(found).why(node)
-            left += (Obstacle(origin, c, self.types.why(c) or why) for c in causes)
+            left += of_node(found, types, node, self.origins.of(node), why)
         return left
-
-    def _why_model(self, cause: Cause) -> str:
-        if cause.kind == "ir_version":
-            version, feature = need(self.graph)
-            return f"it needs IR version {version} for {feature}"
-        if is_too_high(cause):
-            return INPUT_STAYS
-        return self._unmoved if cause.kind == "opset" else self.types.why(cause)
 
 
 class _NotAllMendedError(EditError):

@@ -10,7 +10,8 @@ from graphedit.core.mutate.editing import trial
 from graphedit.errors import EditError, RunError
 from graphedit.targets import static
 from graphedit.targets.fitting import sizing
-from graphedit.targets.fitting.fitter import Fitter, Obstacle
+from graphedit.targets.fitting.fitter import Fitter
+from graphedit.targets.fitting.obstacles import Obstacle
 
 if TYPE_CHECKING:
     from graphedit import Graph, Target
