@@ -52,7 +52,7 @@ def exploring(paths):
         for name, path in paths.items():
             file = Path(folder, f"{name}.html")
             found = medians([once("zoo.probes", "exploring", path, file) for _ in range(RUNS)])
-            opening, following, saving = (figures["cpu"] for figures in found.values())
+            opening, saving, following = (figures["cpu"] for figures in found.values())
             boxes, drawing, block = _in_browser(browser, file)
             megabytes = file.stat().st_size / 1e6
             shown = (f"{1000 * s:,.0f}" for s in (opening, drawing, block, following, saving))

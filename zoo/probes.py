@@ -37,7 +37,7 @@ def exploring(results, source, page):
     with measured(results, "opening"):
         g = ge.load(source)
         view = g.explore()
-    with measured(results, "following"):
-        view.selection = g.nodes[-1].rename("edited")
     with measured(results, "saving"):
         view.save(page)
+    with measured(results, "following"):
+        view.selection = g.nodes[-1].rename("edited")

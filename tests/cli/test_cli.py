@@ -17,7 +17,7 @@ import graphedit as ge
 from graphedit.cli.app import main
 from tests.support import CHAIN, assert_same, graph, model
 
-COMMANDS = "demo info blocks cost activations run weights save-weights load-weights diff compare verify json draw simplify apply fix-shapes convert targets audit fit lower partition extract split merge".split()  # fmt: skip
+COMMANDS = "demo info blocks cost activations run weights save-weights load-weights diff compare verify json draw explore simplify apply fix-shapes convert targets audit fit lower partition extract split merge".split()  # fmt: skip
 COMMAND = [sys.executable, "-m", "graphedit"]
 CUT = "LayerNormalization_0_output"
 PASSES = """

@@ -79,7 +79,7 @@ function titleFromAfar({ label, item, members, width, height }) {
   const indent = 13 * (item.type === "group");
   const wide = label.titleWidth - indent;
   const grow = Math.min(
-    members ? 1.9 : 2.7,
+    members ? 1.6 : 2.7,
     (width - 10 - 2 * indent * Boolean(members)) / wide,
     height / 15,
   );
