@@ -327,7 +327,8 @@ def respell(
             kept[name] = value
             continue
         inputs += [None] * (index + 1 - len(inputs))
-        inputs[index] = value
+        # TopK's attribute was a number, and its input is a list of one.
+        inputs[index] = [value] if schema.name == "TopK" and isinstance(value, int) else value
     newest = latest(schema.name, schema.raw.domain) if len(inputs) > schema.max_input else None
     while newest and schema.max_input < len(inputs) <= len(newest.inputs):
         attribute = schema.attribute_for_input(newest.inputs[len(inputs) - 1])

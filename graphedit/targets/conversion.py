@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from onnx import defs
 
-from graphedit.core.infer import inference
+from graphedit.core.infer import declarations, inference
 from graphedit.core.ir import constants, order, reading, scopes
 from graphedit.core.mutate import build, declaring, graft, header, primitives, wiring
 from graphedit.edits.replace import Replacement
@@ -78,6 +78,8 @@ class Conversion:
             for root in roots:
                 header.set_opset(root, "", self.version)
             self._carry_out()
+        if self.plans:
+            _state_what_scans_return(self.graph)
 
     def _plan(self, roots: list[Graph]) -> None:
         blocked: dict[Node, str] = {}
@@ -168,6 +170,15 @@ class Crossing:
         except versions.BlockedError as error:
             return str(error)
         return None
+
+
+def _state_what_scans_return(graph: Graph) -> None:
+    """onnxruntime needs those shapes, and may no longer infer them from the rewritten nodes."""
+    for scan in graph.find("Scan"):
+        for port in (port for body in scopes.bodies(scan) for port in reading.output_ports(body)):
+            is_stated = port.declaration.proto.type.tensor_type.HasField("shape")
+            if not is_stated and (known := declarations.shown(port.tensor)).dims is not None:
+                declaring.declare(port.tensor, known)
 
 
 def _is_used(node: Node) -> bool:

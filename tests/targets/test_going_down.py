@@ -180,3 +180,10 @@ def test_a_transformer_with_free_sizes_goes_below_negative_indices(name):
     original = onnx.load(zoo.path(name))
     g = ge.load(original).convert_opset(9)
     assert_same(g, original, zoo.feeds(name), zoo.feeds(name, batch=1, length=1))
+
+
+@pytest.mark.parametrize("opset", [9, 13])
+def test_top_k_takes_its_count_as_a_number_at_any_opset(opset):
+    g = ge.new(opset)
+    g.add_output(g.op.TopK(g.add_input("x", np.float32, [3]), k=2)[0], "y")
+    assert run(g.check(), {"x": np.float32([1, 3, 2])})[0].tolist() == [3, 2]

@@ -139,13 +139,13 @@ def reshape_without_copies(op: Builder, node: Node) -> Any:
     return op.Reshape(x, sizes.listing(op, stated))
 
 
-@lowering("Reshape", makes="Reshape", holds="no free size is 0")
+@lowering("Reshape", makes="Reshape", holds="the tensor is not empty")
 def reshape_without_allowzero(op: Builder, node: Node) -> Any:
     """The same target without `allowzero`."""
     x, target = node.inputs
     require(setting(node, "allowzero"), "")
-    if 0 in (inference.proved(target).values or ()):
-        raise DeclinedError("its target has a size of 0")
+    if 0 in (*(inference.proved(target).values or ()), *(x.proved_shape or ())):
+        raise DeclinedError("it has a size of 0")
     return op.Reshape(x, target)
 
 
