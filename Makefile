@@ -10,6 +10,8 @@ OTHER_PYTHON ?= python3.13
 # to the newest libraries.
 OUTER := ops explore display/test_display.py test_manual.py test_notebooks.py test_package.py
 CORE := -q -n 2 --dist worksteal -m 'not full' $(OUTER:%=--ignore=tests/%) --ignore=graphedit/explore
+# Hundreds of tests start a process, which compiles everything anew if Python writes no bytecode.
+COMPILE := -m compileall -q graphedit zoo
 
 export ORT_DISABLE_TELEMETRY ?= 1
 
@@ -23,12 +25,15 @@ test: .venv/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/python $(COMPILE)
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
 test-lowest: .venvs/lowest/.has-test
+	.venvs/lowest/bin/python $(COMPILE)
 	.venvs/lowest/bin/pytest $(CORE)
 
 test-python: .venvs/$(notdir $(OTHER_PYTHON))/.has-test
+	$(<D)/bin/python $(COMPILE)
 	$(<D)/bin/pytest $(CORE)
 
 bench: .venv/.has-bench

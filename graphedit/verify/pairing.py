@@ -84,18 +84,32 @@ class Pair:
     @property
     def changes_floats(self) -> bool:
         """Whether an input or an output is a float of another width in the reference."""
-        ours, theirs = (
-            {t._name: _dtype(t) for t, _ in (*g._inputs, *g._outputs)}
-            for g in (self.graph, self.reference)
-        )
+        ours, theirs = map(_port_types, (self.graph, self.reference))
         pairs = ((ours[a], theirs[b]) for a, b in (*self.inputs.items(), *self.outputs.items()))
         return any(a != b and arrays.is_float(a) and arrays.is_float(b) for a, b in pairs)
+
+    @property
+    def stray_doubles(self) -> list[str]:
+        """Outputs that became float64 while no input did, as when a NumPy number slips in."""
+        ours, theirs = map(_port_types, (self.graph, self.reference))
+
+        def widened(pairs: dict[str, str]) -> list[str]:
+            narrow = (
+                a for a, b in pairs.items() if differ_in_width(np.dtype(np.float64), theirs[b])
+            )
+            return [name for name in narrow if ours[name] is not None and ours[name] == np.float64]
+
+        return [] if widened(self.inputs) else widened(self.outputs)
 
     @property
     def is_reordered(self) -> bool:
         """Whether a caller who takes the outputs by position would get other ones."""
         ours, theirs = ([p.tensor._name for p in g._outputs] for g in (self.graph, self.reference))
         return not self.unpaired and [self.outputs[name] for name in ours] != theirs
+
+
+def _port_types(graph: Graph) -> dict[str, np.dtype[Any] | None]:
+    return {tensor._name: _dtype(tensor) for tensor, _ in (*graph._inputs, *graph._outputs)}
 
 
 def _dtype(tensor: Tensor) -> np.dtype[Any] | None:

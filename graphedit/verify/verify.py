@@ -88,6 +88,12 @@ def _outcome(
             f"The models have different outputs: only one has {listing(pair.unpaired)}. "
             "Give both the same ones with set_outputs()."
         )
+    if stray := pair.stray_doubles:
+        raise VerificationError(
+            f"Output {listing(stray)} is float64, and narrower in the reference. If that is meant, "
+            "give the reference as the model and this one as the reference.",
+            stray[0],
+        )
     if runner is not None:
         return _outcome_elsewhere(pair, tolerance, runner)
     found = Examination(pair, tolerance)

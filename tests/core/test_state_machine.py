@@ -230,6 +230,9 @@ SETTINGS = settings(
 
 
 @pytest.mark.full
+@pytest.mark.filterwarnings(
+    "ignore:The rule spelled_out gives another dtype"
+)  # It picks any tensor.
 def test_edits_keep_the_graph_sound_and_are_not_all_refused():
     tried, changed = Counter(), Counter()
     run_state_machine_as_test(lambda: Edits(tried, changed), settings=SETTINGS)

@@ -35,6 +35,13 @@ def test_verify_can_fail_and_rolls_a_transaction_back(edit, first):
     assert g.verify(model(SUB, w=floats(4, 3)), exact=True) is g
 
 
+def test_an_output_may_become_narrower():
+    wide = graph(SUB, w=floats(4, 3))
+    wide.node("n_y").insert_after("Cast", to=np.float64)
+    narrow = graph(SUB, w=floats(4, 3))
+    assert narrow.verify(wide) is narrow
+
+
 def test_two_outputs_of_nan_prove_nothing():
     g = graph(SUB, w=np.full((4, 3), np.nan, np.float32))
     with pytest.raises(ge.VerificationError, match="NaN throughout"):

@@ -6,6 +6,7 @@ import hashlib
 import math
 from collections import ChainMap, Counter
 from collections.abc import Callable, Collection, Hashable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -111,6 +112,7 @@ def merge_duplicate_nodes(graph: Graph) -> Graph:
     units are never merged.
     """
     seen: dict[object, Node] = {}
+    is_in_a_unit = cache(_is_in_a_unit)  # The first of many gathers ever more readers.
 
     def merge(node: Node) -> None:
         is_known = node.domain in ("", "ai.onnx.ml") or node.function is not None
@@ -120,7 +122,7 @@ def merge_duplicate_nodes(graph: Graph) -> Graph:
         key = node.graph, _computation(node, node.inputs)
         if (first := seen.setdefault(key, node)) is node:
             return
-        if _is_in_a_unit(node) or _is_in_a_unit(first):
+        if is_in_a_unit(node) or is_in_a_unit(first):
             units.note_skipped(node, "each quantized unit needs nodes of its own")
         else:
             node.replace_with(*first.outputs)

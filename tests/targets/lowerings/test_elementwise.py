@@ -15,7 +15,12 @@ from tests.targets.lowerings.support import assert_equal_outputs, lowered, one_n
 
 NEWEST = onnx.defs.onnx_opset_version()
 # Those that need a second node, or values of their own, are in `test_elementwise_routes.py`.
-ELSEWHERE = {"where_by_sign", "div_by_reciprocal"}
+ELSEWHERE = {
+    "where_by_sign",
+    "div_by_reciprocal",
+    "elementwise_at_a_lower_rank",
+    "cast_through_int32",
+}
 # At an infinity these differ as C's functions do among themselves, or give the largest float.
 LOOSE_AT_INFINITY = {"bound_as_clip", "clip_as_extremes", "relu_as_clip", "leaky_relu_as_relus"}
 LOOSE_AT_INFINITY |= {"pow_by_roots", "pow_by_exp", "sqrt_as_power"}

@@ -241,12 +241,13 @@ DRAWS = {
     "Dropout": dropout,
     "CenterCropPad": center_crop_pad,
 }
-TESTED_BELOW = "empty_as_constant", "unit_axes_by_shape", "space_to_depth_in_dcr"
+TESTED_APART = "empty_as_constant", "unit_axes_by_shape", "space_to_depth_in_dcr"
+TESTED_APART += ("axis_from_the_front",)
 
 
 @pytest.mark.parametrize("operator", DRAWS)
 def test_each_lowering_computes_the_same_on_drawn_nodes(operator):
-    assert_all_lower(operator, DRAWS[operator], unreached=TESTED_BELOW)
+    assert_all_lower(operator, DRAWS[operator], unreached=TESTED_APART)
 
 
 def _fitted(model, **target):
