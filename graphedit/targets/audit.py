@@ -169,7 +169,9 @@ def explained(violation: Violation, others: int = 0) -> str:
     place = violation._place and f"{violation._operator} {violation._place!r}"
     place += f" and {others:,} more" * bool(others and place)
     why = violation.obstacle.rstrip(".")
-    return f"{place}{': ' * bool(place)}{violation.reason}" + f" No way past it: {why}." * bool(why)
+    rest = f" The like holds for {others:,} more." * bool(others and not place)
+    text = f"{place}{': ' * bool(place)}{violation.reason}{rest}"
+    return text + f" No way past it: {why}." * bool(why)
 
 
 class _Trial:
