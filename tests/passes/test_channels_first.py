@@ -60,6 +60,14 @@ def test_only_what_is_new_is_laid_out_for_a_cache(kind):
     assert all(t.consumers[0].output.is_output for t in g.inputs if t.name.startswith("past"))
 
 
+@pytest.mark.parametrize("opset", [13, 17])
+def test_an_empty_cache_may_lie_on_the_first_axis(opset):
+    text = """(float[P,N,2,3,8] past, float[L,N,2,3,8] x) => (float[T,N,2,3,8] y) {
+        r = MatMul(past, w) y = Concat<axis = 0>(r, x) }"""
+    feeds = [{"past": floats(past, 2, 2, 3, 8), "x": floats(1, 2, 2, 3, 8)} for past in (0, 3)]
+    assert changed(graph(text, opset, w=floats(8, 8)), *feeds).find("Conv")
+
+
 @pytest.mark.parametrize(
     "name",
     ["dinov2", "distilbert", pytest.param("e5", marks=pytest.mark.needs(onnxruntime="1.32"))],

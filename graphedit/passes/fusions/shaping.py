@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 Shared = dict[Hashable, "Tensor"]
 # From here on, a Shape has a start and an end.
 _FIRST_SHAPE_RANGE = 15
+_FIRST_ALLOWZERO = 14
 
 
 def padded(sizes: Sizes, rank: int) -> Sizes:
@@ -40,6 +41,26 @@ def extra_ones(longer: Sizes, shorter: Sizes) -> list[int] | None:
         else:
             extra.append(axis)
     return extra if not left and all(longer[axis] == 1 for axis in extra) else None
+
+
+def reshape_settings(scope: Graph, old: Sizes, new: Sizes) -> tuple[Sizes, dict[str, int]]:
+    """A Reshape's target and attributes, which hold for an empty cache on any axis.
+
+    The target is all numbers where that is safe: a -1 stands for nothing beside a size of 0.
+    """
+    kept = [axis for axis, size in enumerate(new) if old[axis : axis + 1] == (size,)]
+    unstated = [axis for axis, size in enumerate(new) if not isinstance(size, int) or not size]
+    moved = [axis for axis in unstated if axis not in kept]
+    doubtful = unstated
+    if moved and len(unstated) > 1:
+        bounds = inference.lower_bounds(reading.document(scope))
+        doubtful = [axis for axis in unstated if not bounds.is_at_least(new[axis])]
+    if not moved or (len(moved) == 1 and set(doubtful) <= set(moved)):
+        return tuple(-1 if a in moved else 0 if a in unstated else n for a, n in enumerate(new)), {}
+    if scope.opset >= _FIRST_ALLOWZERO:
+        return new, {"allowzero": 1}
+    # Here a computed 0 would copy another size.
+    return tuple(-1 if [a] == doubtful and a in moved else n for a, n in enumerate(new)), {}
 
 
 class Shaper:
@@ -102,13 +123,8 @@ class Shaper:
             return self.op.Unsqueeze(tensor, axes=axes)
         if (axes := extra_ones(own, sizes)) is not None:
             return self.op.Squeeze(tensor, axes=axes)
-        target = [
-            size if isinstance(size, int) else 0 if own[axis : axis + 1] == (size,) else -1
-            for axis, size in enumerate(sizes)
-        ]
-        if target.count(-1) <= 1:
-            return self.op.Reshape(tensor, target)
-        return self.op.Reshape(tensor, self.shape(sizes), allowzero=1)
+        target, attrs = reshape_settings(self.scope, own, sizes)
+        return self.op.Reshape(tensor, self.shape(target), **attrs)
 
     def expand(self, tensor: Tensor, sizes: Sizes) -> Any:
         """`sizes` are the last ones, and the tensor must broadcast to them."""

@@ -6,7 +6,7 @@ import pytest
 import graphedit as ge
 from graphedit.targets.lowerings import by_operator
 from graphedit.targets.lowerings.movement import gathers
-from tests.support import floats, ops, refused, run
+from tests.support import assert_same, floats, graph, ops, refused, run
 from tests.targets.lowerings.drawing import ANY, NUMBERS, applied, assert_all_lower
 from tests.targets.lowerings.support import (
     BASIC,
@@ -274,6 +274,15 @@ def test_free_sizes_may_be_0(operator, shape, settings, batch):
     model, _ = one_node(operator, floats(2, *shape), *inputs, free=free, **settings)
     feeds = {"x0": floats(batch, *shape)}
     assert_equal_outputs(run(ge.load(model).lower(operator), feeds), run(model, feeds))
+
+
+@pytest.mark.parametrize("opset", [13, 17])
+def test_a_free_size_may_move_beside_an_empty_cache(opset):
+    text = """(float[P,1,N] past, float[L,N,1] x) => (float[T,N,1] y) {
+        r = Transpose<perm = [0, 2, 1]>(past) y = Concat<axis = 0>(r, x) }"""
+    g = graph(text, opset)
+    feeds = [{"past": floats(past, 1, 2), "x": floats(1, 2, 1)} for past in (0, 3)]
+    assert_same(g.copy().lower("Transpose"), g, *feeds)
 
 
 @pytest.mark.parametrize(("operator", "inputs"), [("Tile", [[0, 2]]), ("Hardmax", [])])

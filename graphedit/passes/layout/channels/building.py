@@ -9,7 +9,7 @@ import numpy as np
 
 from graphedit.core.ir import constants, scopes
 from graphedit.core.mutate import build, graft
-from graphedit.passes.fusions.shaping import Shaper, Shared, extra_ones
+from graphedit.passes.fusions.shaping import Shaper, Shared, extra_ones, reshape_settings
 from graphedit.passes.fusions.tracing import Sizes
 from graphedit.rewrite.rules import require
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 # From here on, a Slice has steps, and its bounds are inputs.
 _FIRST_STEPS = 10
-_FIRST_ALLOWZERO = 14
 
 
 class Maker:
@@ -97,12 +96,5 @@ class Maker:
             return self.once("Unsqueeze", tensor, axes=tuple(axes))
         if (axes := extra_ones(old, new)) is not None:
             return self.once("Squeeze", tensor, axes=tuple(axes))
-        target = [
-            size if isinstance(size, int) else 0 if old[axis : axis + 1] == (size,) else -1
-            for axis, size in enumerate(new)
-        ]
-        # A -1 stands for nothing beside an empty cache.
-        if -1 not in target or (target.count(-1) == 1 and 0 not in target[1:]):
-            return self.once("Reshape", tensor, self.numbers(target))
-        exact = {"allowzero": 1} if self.scope.opset >= _FIRST_ALLOWZERO else {}
-        return self.once("Reshape", tensor, self.shape(new, [tensor]), **exact)
+        target, attrs = reshape_settings(self.scope, old, new)
+        return self.once("Reshape", tensor, self.shape(target, [tensor]), **attrs)

@@ -8,9 +8,9 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from graphedit.core.infer import inference
-from graphedit.core.ir import reading, scopes
+from graphedit.core.ir import scopes
 from graphedit.passes.fusions import tracing
-from graphedit.passes.fusions.shaping import Shaper, extra_ones, padded
+from graphedit.passes.fusions.shaping import Shaper, padded
 from graphedit.passes.fusions.tracing import Sizes
 from graphedit.passes.layout.channels.building import Maker
 from graphedit.rewrite.rules import DeclinedError
@@ -19,8 +19,6 @@ from graphedit.symbolic.expression import Atom
 
 if TYPE_CHECKING:
     from graphedit import Graph, Node, Tensor
-
-_FIRST_ALLOWZERO = 14
 
 
 class RankMaker(Maker):
@@ -46,25 +44,6 @@ class RankMaker(Maker):
         self.see(*nearby)
         listed: Tensor = _Calculator(self).shape(sizes)
         return listed
-
-    def reshape(self, tensor: Tensor, old: Sizes, new: Sizes) -> Tensor:
-        """It works on an empty cache too, on whichever axis that has come to lie."""
-        is_plain = extra_ones(new, old) is not None or extra_ones(old, new) is not None
-        if is_plain or all(isinstance(size, int) for size in new):
-            return super().reshape(tensor, old, new)
-        free = [axis for axis, size in enumerate(new) if not isinstance(size, int)]
-        moved = [axis for axis in free if old[axis : axis + 1] != (new[axis],)]
-        bounds = inference.lower_bounds(reading.document(self.scope))
-        doubtful = [axis for axis in free if not bounds.is_at_least(new[axis])]
-        # A -1 stands for nothing beside a 0.
-        if not moved or (len(moved) == 1 and set(doubtful) <= set(moved)):
-            target = [-1 if a in moved else 0 if a in free else n for a, n in enumerate(new)]
-            return self.once("Reshape", tensor, self.numbers(target))
-        if self.scope.opset >= _FIRST_ALLOWZERO:
-            return self.once("Reshape", tensor, self.shape(new, [tensor]), allowzero=1)
-        # Here a computed 0 would copy another size.
-        stated = [-1 if [a] == doubtful and a in moved else n for a, n in enumerate(new)]
-        return self.once("Reshape", tensor, self.shape(tuple(stated), [tensor]))
 
     def reshaped(self, tensor: Tensor, sizes: Sizes) -> Tensor:
         own = tracing.sizes_of(tensor)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphedit.core.infer import inference
+from graphedit.passes.cleanup import known
 from graphedit.rewrite.rules import require
 from graphedit.symbolic import at_most
 from graphedit.targets.lowerings.operands import afford, axis_of, rank_of, shape_of, size_of
@@ -110,12 +111,18 @@ def reshaped(op: Builder, x: Tensor, sizes: Sequence[Length]) -> Any:
     if own is not None and None not in own and list(own) == wanted:
         return x
     target = constant_target(own or (), wanted)
-    if target is not None:
+    if target is not None and not _may_divide_by_zero(target, wanted, x):
         return op.Reshape(x, np.array(target, np.int64))
     if x.graph.opset >= FIRST_ALLOWZERO:
         return op.Reshape(x, listing(op, sizes), allowzero=1)
     require(0 not in wanted, f"a Reshape to a size of 0 needs opset {FIRST_ALLOWZERO}")
     return op.Reshape(x, listing(op, sizes))
+
+
+def _may_divide_by_zero(target: Sequence[int], wanted: Sequence[Any], near: Tensor) -> bool:
+    """A -1 cannot be worked out beside the length of an empty cache."""
+    copied = (size for size, stated in zip(wanted, target, strict=True) if stated == 0)
+    return -1 in target and not all(known.is_positive(size, near) for size in copied)
 
 
 def constant_target(before: Sequence[Any], after: Sequence[Any]) -> list[int] | None:
