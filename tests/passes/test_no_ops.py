@@ -4,7 +4,7 @@ import pytest
 import graphedit as ge
 from graphedit.passes import remove_no_ops
 from tests.passes.cleanup_cases import case, is_left_alone, left_by
-from tests.support import floats, model
+from tests.support import assert_same, floats, model
 
 IDLE = [
     "y = Identity(a)",
@@ -132,6 +132,22 @@ def test_a_norm_keeps_the_ones_and_zeros_that_a_fusion_looks_for():
     body = """m = ReduceMean(x, #[-1]) d = Sub(x, m) p = Pow(d, #2.0) v = ReduceMean(p, #[-1])
         e = Add(v, #1e-5) s = Sqrt(e) n = Div(d, s) g = Mul(n, #[1.0,1.0]) y = Add(g, #[0.0,0.0])"""
     assert is_left_alone(remove_no_ops, case(body, "float[N,2] x"))
+
+
+@pytest.mark.parametrize(("value", "is_dropped"), [(0, True), (1, False)])
+@pytest.mark.parametrize(("op_type", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_an_initial_state_of_zeros_is_left_out(op_type, gates, value, is_dropped):
+    proto = model(
+        f"""(float[L,N,3] x) => (float[L,1,N,2] y) <int64[1] two = {{2}}> {{
+        n = Shape<start = 1, end = 2>(x) s = Concat<axis = 0>(two, n, two)
+        z = ConstantOfShape<value = float[1] {{{value}}}>(s) h, c = Split(z)
+        y = {op_type}<hidden_size = 2>(x, w, r, "", "", {"h, c" if gates == 4 else "c"}) }}""",
+        w=floats(1, 2 * gates, 3),
+        r=floats(1, 2 * gates, 2),
+    )
+    g = ge.load(proto).optimize()
+    assert_same(g, proto)
+    assert (len(g.nodes) == 1) == is_dropped
 
 
 def test_a_body_still_returns_a_tensor_of_its_own():

@@ -25,7 +25,7 @@ FIRST_OPSET = 7
 TO_THE_END = 2**31 - 1
 # A larger constant is a weight, and is not read on the chance that it is all 0 or all 1.
 _LEAST_WEIGHT_BYTES = 1024
-_KEEPING_VALUES = (*RESHAPES, "Expand", "Identity", "Slice", "Tile", "Transpose")
+_KEEPING_VALUES = (*RESHAPES, "Expand", "Identity", "Slice", "Split", "Tile", "Transpose")
 _OF_ONE_VALUE = ("ConstantOfShape", "Cast", "Not", *_KEEPING_VALUES)
 _FURTHEST = 8
 

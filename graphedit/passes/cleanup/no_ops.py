@@ -28,6 +28,7 @@ _NEUTRAL = {
     "Max": (-math.inf, True),
     "Min": (math.inf, True),
 }
+_INITIAL_STATES = 5, 6
 _SHIFTING_RESIZES = ("tf_crop_and_resize", "tf_half_pixel_for_nn")
 
 
@@ -242,11 +243,20 @@ def _where(node: Node) -> Tensor | None:
     return taken if fits else None
 
 
+@at("RNN", "GRU", "LSTM")
+def _initial_zeros(node: Node) -> None:
+    """A state that is left out is 0. Exporters take several nodes to give one the right size."""
+    for index in reversed(_INITIAL_STATES):
+        state = node.inputs[index] if index < len(node.inputs) else None
+        if state is not None and node.graph.opset >= known.FIRST_OPSET and uniform(state) == 0:
+            node.set_input(index, None)
+
+
 NO_OPS = Step(
     "remove_no_ops",
     *(_identity, _dropout, _cast, _reshape, _over_single_elements, _pool, _transpose, _tile, _pad),
     *(_slice, _split, _concat, _gather, _scatter_over_all, _resize, _clip, _leaky_relu),
-    *(_of_one_tensor, _neutral_operand, _where),
+    *(_of_one_tensor, _neutral_operand, _where, _initial_zeros),
 )
 
 
