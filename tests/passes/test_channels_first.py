@@ -60,6 +60,24 @@ def test_only_what_is_new_is_laid_out_for_a_cache(kind):
     assert all(t.consumers[0].output.is_output for t in g.inputs if t.name.startswith("past"))
 
 
+def test_the_shift_of_relative_positions_does_not_take_the_tokens_apart():
+    def laid_out(length):
+        g = ge.new(17)
+        op, x = g.op, g.add_input("x", np.float32, [1, length, 8])
+        q, k, v = (
+            op.Transpose(op.Reshape(x @ floats(8, 8, seed=n), [1, length, 2, 4]), perm=[0, 2, 1, 3])
+            for n in range(3)
+        )
+        wide = op.Pad(q @ floats(1, 2, 4, 2 * length - 1), [0, 0, 0, 1, 0, 0, 0, 0])
+        shifted = op.Reshape(wide, [1, 2, 2 * length, length])[:, :, 1:]
+        bias = op.Reshape(shifted, [1, 2, length, -1])[..., :length]
+        heads = op.Softmax(q @ op.Transpose(k, perm=[0, 1, 3, 2]) + bias) @ v
+        joined = op.Reshape(op.Transpose(heads, perm=[0, 2, 1, 3]), [1, length, 8])
+        return changed(g.set_outputs(joined @ floats(8, 8)))
+
+    assert ops(laid_out(6)) == ops(laid_out(20)) and ops(laid_out(6))["Softmax"] == 2
+
+
 @pytest.mark.parametrize("opset", [13, 17])
 def test_an_empty_cache_may_lie_on_the_first_axis(opset):
     text = """(float[P,N,2,3,8] past, float[L,N,2,3,8] x) => (float[T,N,2,3,8] y) {

@@ -43,6 +43,9 @@ def _others(frame: Frame, label: int, leave: Leave) -> Form | None:
     roles = [digit.role for digit in form.slots[CHANNELS]]
     if label not in roles or len(set(roles)) == 1 or not (leave.may_part or size <= _FEW):
         return None
+    # Part of it is the tokens, as in the shift of relative positions. Those are too many to part.
+    if sum(digit.role == label for digit in form.stored) > roles.count(label):
+        return None
     if roles[-1] == label:  # A pair is cut in steps. Anything longer is a head's channels.
         return rest if size == 2 and leave.may_part else None
     outer = form.slots[CHANNELS][: roles.index(label)]
