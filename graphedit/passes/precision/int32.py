@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,6 +16,7 @@ from graphedit.core.mutate.declaring import keeping_output_ranks
 from graphedit.core.mutate.editing import edit, note
 from graphedit.errors import EditError, RunError
 from graphedit.ops import Trait, facts
+from graphedit.passes.precision.judging import Judge
 from graphedit.passes.precision.retyping import (
     Retyping,
     described,
@@ -25,7 +27,7 @@ from graphedit.passes.precision.retyping import (
 )
 from graphedit.passes.precision.slots import TypeChange, elem_of, slots_of
 from graphedit.runtime.interpreter import Interpreter
-from graphedit.runtime.ranges import RangeWatcher
+from graphedit.runtime.ranges import Range, RangeWatcher
 from graphedit.storage import arrays
 from graphedit.storage.arrays import Array
 
@@ -70,9 +72,9 @@ def narrow_integers(
     converted = list(filter(retyping.is_converted, retyping.elems))
     for tensor in converted:
         _require_fitting_constant(tensor)
-    if runs and (computed := [t for t in converted if not t.is_constant]):
-        _require_fitting_results(graph, feeds, computed)
-    retyping.apply()
+    computed = [tensor for tensor in converted if not tensor.is_constant]
+    with _fitting_results(graph, feeds, computed) if runs and computed else nullcontext():
+        retyping.apply()
     return retyping
 
 
@@ -149,22 +151,51 @@ def _require_fitting_constant(tensor: Tensor) -> None:
             )
 
 
-def _require_fitting_results(graph: Graph, feeds: ManyFeeds, tensors: list[Tensor]) -> None:
-    watcher, ran = RangeWatcher(), 0
-    with suppress(RunError), Interpreter(graph) as interpreter:
-        ran = sum(1 for _ in interpreter.runs(feeds, watcher))
-    if not ran:
-        note(graph, "The model does not run on samples, so its results were not seen to fit.")
-    for tensor in filter(watcher.ranges.__contains__, tensors):
-        found = watcher.ranges[tensor]
-        if found.count and (found.min < _LEAST or found.max > _MOST):
-            if _is_only_a_bound(tensor) and not _is_computed(tensor):
-                continue
-            source = f", from {scopes.label(tensor.producer)}," if tensor.producer else ""
-            raise EditError(
-                f"{tensor.name!r}{source} reaches {found.peak:.3g} when the model runs, which does "
-                "not fit int32. extract() the part of the model that can do without int64."
-            )
+@contextmanager
+def _fitting_results(graph: Graph, feeds: ManyFeeds, tensors: list[Tensor]) -> Iterator[None]:
+    """Around the change. Refuses it if one of the tensors does not fit when the model runs."""
+    watcher, judge = RangeWatcher(), None
+    with Interpreter(graph) as interpreter:
+        with suppress(RunError):
+            judge = Judge(interpreter, feeds, watcher)
+        if judge is None or not judge.runs:
+            note(graph, "The model does not run on samples, so its results were not seen to fit.")
+        large = [tensor for tensor in tensors if _is_too_large(tensor, watcher.ranges.get(tensor))]
+        undefined = _after_undefined_casts(large, watcher.ranges)
+        if unexcused := [tensor for tensor in large if tensor not in undefined]:
+            raise _overflow(unexcused[0], watcher.ranges)
+        refusal = _overflow(large[0], watcher.ranges) if large else None
+        yield
+        if refusal and (judge is None or judge.error().share):
+            raise refusal
+
+
+def _is_too_large(tensor: Tensor, found: Range | None) -> bool:
+    is_past = found is not None and found.count > 0 and (found.min < _LEAST or found.max > _MOST)
+    return is_past and (not _is_only_a_bound(tensor) or _is_computed(tensor))
+
+
+def _after_undefined_casts(large: list[Tensor], ranges: Mapping[Tensor, Range]) -> set[Tensor]:
+    """Those that are large only since an infinity or NaN was cast, which gives no defined value.
+
+    T5's position buckets cast `log(0)`, and a Where then drops it. That holds in int32 too.
+    """
+    found: set[Tensor] = set()
+    for node in scopes.in_order({tensor.producer for tensor in large if tensor.producer}):
+        read = scopes.present(node.inputs)
+        source = ranges.get(read[0]) if scopes.is_op(node, "Cast") else None
+        is_origin = source is not None and source.nan + source.inf > 0 and source.peak < _MOST
+        if is_origin or not found.isdisjoint(read):
+            found.update(filter(large.__contains__, scopes.present(node.outputs)))
+    return found
+
+
+def _overflow(tensor: Tensor, ranges: Mapping[Tensor, Range]) -> EditError:
+    source = f", from {scopes.label(tensor.producer)}," if tensor.producer else ""
+    return EditError(
+        f"{tensor.name!r}{source} reaches {ranges[tensor].peak:.3g} when the model runs, which "
+        "does not fit int32. extract() the part of the model that can do without int64."
+    )
 
 
 def _is_computed(tensor: Tensor) -> bool:

@@ -84,6 +84,25 @@ def test_what_does_not_fit_is_refused(k, match):
         g.to_int32()
 
 
+BUCKETS = """(int64[N] x) => (int64[N] y) <int64 four = {{4}}, int64 zero = {{0}}> {{
+    d = Mul(x, x) f = Cast<to = 1>(d) e = Cast<to = 1>(zero) k = Mul(f, e) l = Log({})
+    i = Cast<to = 7>(l) a = Add(i, four) near = Less(d, four) {} }}""".format
+
+
+def test_a_cast_of_infinity_is_taken_if_nothing_comes_of_it():
+    proto = model(BUCKETS("f", "y = Where(near, d, a)"))
+    g = ge.load(proto).to_int32()
+    assert_equal_values(g, proto, {"x": np.arange(-9, 30)})
+    g = graph(BUCKETS("k", "never = Less(d, zero) y = Where(never, a, d)")).to_int32()
+    assert g.run({"x": [2, -3]})["y"].tolist() == [4, 9]
+
+
+def test_a_cast_of_infinity_is_refused_if_it_reaches_an_output():
+    g = graph(BUCKETS("k", "y = Identity(a)"))
+    with refused(g, "'i', from Cast node 'n_i'"):
+        g.to_int32()
+
+
 @pytest.mark.parametrize("keep_io", [False, True])
 def test_a_loop_counts_in_int64_and_carries_int32(keep_io):
     text = """(int64 n, int64[2] x) => (int64[2] y, int64[T] turns, int64[1] best) {
