@@ -38,6 +38,7 @@ def constants_of(watch: Watch, outputs: dict[Both, float]) -> list[Retuned]:
         # Another input that differs may make up for the constant.
         return (
             not ends.isdisjoint(made)
+            and watch.made_finite.isdisjoint(made)
             and all(excess.get(both, np.inf) < _SHOWS for both in made)
             and all(both not in ends and excess.get(both, 0) <= APART for both in others)
         )

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _ROOM = 48 << 20
 # Multiples of the default tolerance: below the first is rounding, and above the second is none.
 ROUNDING, APART = 0.05, 3.0
+# The least that exporters use to hide a score.
+_LARGE = 1e4
 
 
 def rough_excess(actual: Any, expected: Any) -> float | None:
@@ -37,6 +39,16 @@ def rough_excess(actual: Any, expected: Any) -> float | None:
             expected.dtype
         )
     return excess if np.isfinite(excess) else None
+
+
+def stands_in_for_infinity(actual: Any, expected: Any) -> bool:
+    """Whether it has infinities, and each is now a large number of its sign, as in a mask."""
+    if not all(isinstance(v, np.ndarray) and v.dtype.kind == "f" for v in (actual, expected)):
+        return False
+    if actual.shape != expected.shape or not (places := np.isinf(expected)).any():
+        return False
+    sizes = actual[places] * np.sign(expected[places])
+    return bool(((sizes >= _LARGE) & np.isfinite(sizes)).all())
 
 
 def gap_between(actual: Any, expected: Any, roughly_up_to: float = ROUNDING) -> Deviation:
@@ -66,6 +78,9 @@ class Watch:
         self.least: dict[Both, float] = {}
         # A trial in which a pair of one shape was about furthest apart, and how far.
         self.parted: dict[Both, tuple[Trial, Deviation]] = {}
+        # Those in which a run met a stand-in for infinity. `excess` passes over such values.
+        self.made_finite: set[Both] = set()
+        self._retuned = {each.new for each in delta.retuned}
         mains = delta.old, delta.new
         wanted = [
             (a, b)
@@ -92,7 +107,13 @@ class Watch:
         def value(tensor: Tensor, results: Results) -> Any:
             return results[tensor._name] if tensor._name in results else constants.value(tensor)
 
-        return {(a, b): gap_between(value(b, got), value(a, wanted), APART) for a, b in self.excess}
+        found = {}
+        for a, b in self.excess:
+            actual, expected = value(b, got), value(a, wanted)
+            found[a, b] = gap_between(actual, expected, APART)
+            if b.producer in self._retuned and stands_in_for_infinity(actual, expected):
+                self.made_finite.add((a, b))
+        return found
 
     def note(self, trial: Trial, gaps: dict[Both, Deviation]) -> None:
         for both, gap in gaps.items():

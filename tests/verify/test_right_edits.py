@@ -90,6 +90,12 @@ RIGHT = {
         weights={"low": np.finfo(F).min},
         changed={"low": F(-1e4)},
     ),
+    "a mask made finite": variants(
+        """(float[N,S] x, int64[N,S] mask) => (float[N,S] y) {
+            b = Cast<to = 9>(mask) m = Where(b, zero, low) s = Add(x, m) y = Softmax(s) }""",
+        weights={"low": F(-np.inf), "zero": F(0)},
+        changed={"low": F(-1e38)},
+    ),
     "a vocabulary padded": variants(
         "(int64[N,S] ids) => (float[N,S,8] y) { y = Gather(table, ids) }",
         weights={"table": floats(1000, 8)},
