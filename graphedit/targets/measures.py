@@ -9,6 +9,7 @@ from functools import cache, partial
 from itertools import count, pairwise, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from graphedit.passes.fusions import tracing
 from graphedit.targets import implied, names
 from graphedit.targets.implied import NotProvedError
 
@@ -72,6 +73,21 @@ def _batch(node: Node) -> int:
     return math.prod(implied.sizes(_first(node), slice(axis, axis + 1)))
 
 
+def _is_empty(node: Node) -> bool:
+    """Whether the first output is proved to have no elements."""
+    result = next(filter(None, node.outputs), None)
+    return result is not None and 0 in (result.proved_shape or ())
+
+
+def _unreshaped_rank(node: Node) -> int:
+    """Of the first input, before the Reshapes with which exporters spell out a GroupNorm."""
+    tensor, seen = node.inputs[0], {node}
+    while (maker := tracing.maker(tensor, *tracing.RESHAPES)) is not None and maker not in seen:
+        seen.add(maker)
+        tensor = maker.inputs[0]
+    return len(implied.shape(tensor))
+
+
 def _grouping(node: Node) -> str:
     if (groups := node.argument("group", 1)) == 1:
         return "dense"
@@ -130,6 +146,17 @@ def _in_gelu(node: Node) -> bool:
     return all(any(user.op_type == "Mul" for user in t.consumers) for t in (x, users[0].output))
 
 
+def _scale_before_norm(node: Node) -> bool:
+    """Whether a Mul stands as in `constant * (x * (1 / sqrt(...)))`, in that order."""
+    chain = ("Mul",), ("Reciprocal", "Div"), ("Sqrt",)
+    maker: Node | None = node
+    for op_types in chain:
+        maker = maker.inputs[-1].producer if maker else None
+        if maker is None or maker.op_type not in op_types:
+            return False
+    return bool(node.inputs[0].is_constant)
+
+
 def _beside(node: Node, number: float) -> Tensor | None:
     """The other input, if one of the two is this number."""
     for given, other in node.inputs[::-1], node.inputs:
@@ -184,6 +211,7 @@ _OF_ANY = {
     "input_dtype": Measure(lambda node: _dtype(_first(node))),
     "result_dtype": Measure(lambda node: _dtype(next(filter(None, node.outputs), None))),
     "result_rank": Measure(lambda node: len(implied.shape(next(filter(None, node.outputs), None)))),
+    "is_empty": Measure(_is_empty),
     "opset": Measure(lambda node: node.graph.opset),
     "written_axis": Measure(lambda node: node.attrs.get("axis")),
     "batch": Measure(_batch),
@@ -197,6 +225,8 @@ _OF_SOME = {
     "Einsum": {"pattern": Measure(lambda node: pattern(node.attrs["equation"]), True)},
     "Erf": {"in_gelu": Measure(_in_gelu)},
     "GatherElements": {"spans_data": Measure(_spans_data)},
+    "InstanceNormalization": {"unreshaped_rank": Measure(_unreshaped_rank)},
+    "Mul": {"scale_before_norm": Measure(_scale_before_norm)},
     "Cast": {"conversion": Measure(_conversion, True)},
     "Resize": {
         "whole_scales": Measure(_whole_scales),

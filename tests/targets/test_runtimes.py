@@ -39,6 +39,13 @@ def assert_taken(judge, g, feeds, expected):
     assert expected is None or error < TOLERANCES[judge.runtime]
 
 
+def assert_faulty_until_fitted(judge, proto, feeds):
+    g, expected = ge.load(proto), run(proto, feeds)
+    fault, error = trials.judged(judge, g, feeds, expected)
+    assert g.audit(judge.runtime) and (fault or error > TOLERANCES[judge.runtime])
+    assert_taken(judge, g.fit(judge.runtime), feeds, expected)
+
+
 @pytest.mark.parametrize("name", EXPORTS)
 @pytest.mark.parametrize("runtime", MODULES)
 def test_each_export_runs_once_it_is_fitted(judge_of, runtime, name):
@@ -107,11 +114,39 @@ FAULTS = [
 def test_a_limit_stands_for_a_real_fault_and_fit_mends_it(
     judge_of, runtime, operator, inputs, settings
 ):
-    proto, feeds = one_node(operator, *inputs, **settings)
-    g, expected = ge.load(proto), run(proto, feeds)
-    fault, error = trials.judged(judge_of(runtime), g, feeds, expected)
-    assert g.audit(runtime) and (fault or error > TOLERANCES[runtime])
-    assert_taken(judge_of(runtime), g.fit(runtime), feeds, expected)
+    assert_faulty_until_fitted(judge_of(runtime), *one_node(operator, *inputs, **settings))
+
+
+NORM = """p = Pow(x, two) m = ReduceMean(p, last) v = Add(m, small) s = Sqrt(v) r = {}
+    n = Mul(x, r) y = Mul(scale, n)""".format
+# A runtime, and nodes that it refuses only together.
+FAULTY_TOGETHER = {
+    "a Llama's RMSNorm": ("qnn", NORM("Reciprocal(s)")),
+    "the same with a Div": ("qnn", NORM("Div(one, s)")),
+    "nothing left over by a rotation": (
+        "qnn",
+        "e = Slice(x, eight, far, last) t = Tanh(x) y = Concat<axis = 2>(t, e)",
+    ),
+    "positions counted from a mask": (
+        "tract",
+        "b = Greater(x, small) i = Cast<to = 7>(b) c = CumSum(i, axis) y = Cast<to = 1>(c)",
+    ),
+    "an InstanceNorm of audio": ("opencv", "c = Conv(x, w) y = InstanceNormalization(c, k, k)"),
+    "a GroupNorm of audio": (
+        "opencv",
+        "c = Conv(x, w) y = GroupNormalization<num_groups = 2>(c, k, k)",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FAULTY_TOGETHER)
+def test_a_limit_stands_for_a_fault_that_takes_several_nodes(judge_of, name):
+    runtime, body = FAULTY_TOGETHER[name]
+    text = f"""(float[1,4,8] x) => (float[1,4,8] y) <float one = {{1}}, float two = {{2}},
+        float small = {{1e-5}}, int64 axis = {{2}}, int64[1] last = {{-1}}, int64[1] eight = {{8}},
+        int64[1] far = {{99}}> {{ {body} }}"""
+    proto = model(text, 21, 10, scale=floats(8), w=floats(4, 4, 1), k=floats(4))
+    assert_faulty_until_fitted(judge_of(runtime), proto, {"x": floats(1, 4, 8)})
 
 
 @pytest.mark.parametrize("runtime", ["tract", "opencv"])

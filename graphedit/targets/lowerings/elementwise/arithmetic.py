@@ -190,3 +190,13 @@ WIDENINGS = [
     lowering(name, makes=f"{name} Cast Cast Cast", cost=100)(on_wider_integers)
     for name in ("Add", "Sub", "Mul", "Div")
 ]
+
+
+def constant_operand_last(op: Builder, node: Node) -> Any:
+    """The same with its operands swapped, so that a constant comes second."""
+    a, b = node.inputs
+    require(a.is_constant and not b.is_constant, "")
+    return op(node.op_type, b, a)
+
+
+SWAPS = [lowering(name, makes=f"{name}!")(constant_operand_last) for name in ("Add", "Mul")]
