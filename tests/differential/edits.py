@@ -49,6 +49,8 @@ class NothingToEditError(Exception):
 
 def _apply(trial, scope, *names):
     """Feeds for a default that is frozen no longer apply, and nor do their results."""
+    if trial.original.is_rounded:
+        names = [name for name in names if name != "strip_quantization"]
     scope.apply([getattr(ge.passes, name) for name in names])
     if "freeze_initializers" in names:
         trial.runs = [

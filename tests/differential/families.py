@@ -7,6 +7,7 @@ from tests.differential.chains import chain_subject
 from tests.differential.constant_chains import constant_subject
 from tests.differential.layers import layer_subject
 from tests.differential.layouts import layout_subject
+from tests.differential.quantizing import quantized_subject
 from tests.differential.ranks import rank_subject
 from tests.differential.size_arithmetic import size_subject
 
@@ -17,6 +18,7 @@ FAMILIES = {
     "layers": layer_subject,
     "layouts": layout_subject,
     "constants": constant_subject,
+    "quantized": quantized_subject,
     "ranks": rank_subject,
     "sizes": size_subject,
 }

@@ -129,6 +129,7 @@ class Original:
 
     def __init__(self, subject):
         self.model, self.is_stale = subject.model, subject.is_stale
+        self.is_rounded = subject.is_rounded
         self.data = self.model.SerializeToString()
         self.is_valid = checker_complaint(self.model) is None
         self.is_random = any(node.op_type in RANDOM_OPS for node in all_nodes(self.model.graph))

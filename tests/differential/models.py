@@ -31,6 +31,8 @@ class Subject(NamedTuple):
     many_feeds: list
     # Whether its `value_info` may be untrue.
     is_stale: bool = False
+    # Whether its Q/DQ nodes round, so that it computes something else without them.
+    is_rounded: bool = False
 
 
 def add_float_input(plan, dims):

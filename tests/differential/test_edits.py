@@ -90,6 +90,10 @@ FAMILY_FLOORS = {
     ("layouts", "fit_nchw"): (15, 10),
     ("constants", "fold_constants"): (40, 35),
     ("constants", "optimize"): (120, 105),
+    ("quantized", "channels_first"): (40, 15),
+    ("quantized", "matmul_to_conv"): (40, 10),
+    ("quantized", "optimize"): (30, 22),
+    ("quantized", "reduce_rank"): (60, 10),
     ("ranks", "reduce_rank"): (60, 52),
     ("ranks", "fit_rank"): (15, 12),
     ("sizes", "fold_shapes"): (150, 120),
@@ -109,7 +113,7 @@ def verdicts(name, count, family=None):
 
 
 def marks(family, name):
-    has_opset_23 = family in ("blocks", "layouts") or name == "pack_attention_heads"
+    has_opset_23 = family in ("blocks", "layouts", "quantized") or name == "pack_attention_heads"
     return [pytest.mark.needs(onnxruntime="1.32")] * has_opset_23
 
 

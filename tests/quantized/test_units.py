@@ -214,3 +214,27 @@ def test_no_cut_or_partition_parts_a_unit(name):
     target = ge.Target("chip", ops=sorted(set(ops(g)) - {"Relu", "Softmax"}))
     for stages in g.split(*g.cut_points()), g.partition(target):
         assert len(stages) > 2 and not any(map(loose_products, stages))
+
+
+@pytest.mark.parametrize("edit", ["channels_first", "reduce_rank to 3"])
+def test_each_result_of_a_split_keeps_its_own_grid(edit):
+    """As in LeViT, whose queries, keys and values are cut from one layer's heads."""
+    proto = model(
+        """(float[1,5,8] x) => (float[1,2,5,4] y) <int64[4] heads = {1, 5, 2, 8}> {
+        xq = QuantizeLinear(x, s, z) d = DequantizeLinear(xq, s, z) k = DequantizeLinear(w, ws)
+        m = MatMul(d, k) mq = QuantizeLinear(m, t, u) n = DequantizeLinear(mq, t, u)
+        g = Tanh(n) h = Reshape(g, heads) a, b = Split<axis = 3>(h)
+        at = Transpose<perm = [0, 2, 1, 3]>(a) aq = QuantizeLinear(at, coarse, z)
+        bt = Transpose<perm = [0, 2, 3, 1]>(b) bq = QuantizeLinear(bt, fine, z)
+        ad = DequantizeLinear(aq, coarse, z) bd = DequantizeLinear(bq, fine, z)
+        scores = MatMul(ad, bd) y = MatMul(scores, ad) }""",
+        w=integers(8, 16),
+        ws=scales(),
+        coarse=np.float32(0.37),
+        fine=np.float32(0.011),
+        **grids(),
+    )
+    g = ge.load(proto)
+    EDITS[edit](g)
+    assert g.history
+    assert_same_steps(g, proto)

@@ -94,6 +94,10 @@ class _Mender:
     def __init__(self, fresh: Collection[Node]) -> None:
         self.moves = {node for node in fresh if units.moved_inputs(node)}
 
+    def _may_round_before(self, node: Node) -> bool:
+        """A Split's other results would be rounded too, on a grid that is not theirs."""
+        return node in self.moves and sum(map(scopes.is_used, scopes.present(node.outputs))) == 1
+
     def would_need_integers(self, operator: Node) -> bool:
         """As `units.needs_integers`, if the moves were not there."""
         read = scopes.present(operator.inputs)
@@ -119,14 +123,14 @@ class _Mender:
         for tensor in dict.fromkeys(units.moved_inputs(move)):
             maker = tensor.producer
             is_private = units.value_readers(tensor) == [move]
-            if maker is not None and maker in self.moves and is_private:
+            if maker is not None and self._may_round_before(maker) and is_private:
                 yield from self._entries(maker, grid)
             else:
                 yield move, tensor, grid
 
     def mend_output(self, result: Tensor) -> None:
         last, quantizers = result.producer, units.quantizers_of(result)
-        if last is None or last not in self.moves or not quantizers:
+        if last is None or not self._may_round_before(last) or not quantizers:
             return
         grid, activation = Grid.of(quantizers[0]), units.activation_after(result)
         entries = list(self._entries(last, grid))
