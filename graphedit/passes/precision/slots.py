@@ -40,6 +40,8 @@ _HOLDERS = (
 )
 # Their first input may be of any type, whatever the rest are.
 _TAKE_ANY = ("Cast", "CastLike", "Shape", "Size", "SequenceLength", "OptionalHasElement")
+# The schema allows int32 at these inputs, but onnx's inference or its function body does not.
+_ONLY_INT64 = {"Pad": 3, "CenterCropPad": 1}
 
 
 class TypeChange(NamedTuple):
@@ -102,6 +104,8 @@ def slots_of(node: Node, change: TypeChange) -> Slots:
     inputs = {index for index, kind in kinds.items() if allows(kind, places[0][index])}
     if scopes.is_op(node, "Resize") and change.dtype.itemsize < 4:
         inputs -= {1}  # Coordinates, like its scales.
+    if scopes.is_op(node, *_ONLY_INT64):
+        inputs -= {_ONLY_INT64[node.op_type]}
     is_set = scopes.is_op(node, *TYPE_SETTINGS, *_HOLDERS)
     outputs = set()
     for index, tensor in places[1].items():

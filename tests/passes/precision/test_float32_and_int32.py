@@ -84,6 +84,13 @@ def test_what_does_not_fit_is_refused(k, match):
         g.to_int32()
 
 
+@pytest.mark.parametrize("call", ['Pad(x, two, "", last)', "CenterCropPad(x, two)"])
+def test_an_input_stays_where_only_the_schema_allows_int32(call):
+    text = f"(int64[3,4] x) => (int64[?,?] y) {{ y = {call} }}"
+    proto = model(text, 18, two=np.array([2, 5]), last=np.array([1]))
+    assert_equal_values(ge.load(proto).to_int32(), proto, {"x": np.arange(12).reshape(3, 4)})
+
+
 BUCKETS = """(int64[N] x) => (int64[N] y) <int64 four = {{4}}, int64 zero = {{0}}> {{
     d = Mul(x, x) f = Cast<to = 1>(d) e = Cast<to = 1>(zero) k = Mul(f, e) l = Log({})
     i = Cast<to = 7>(l) a = Add(i, four) near = Less(d, four) {} }}""".format
