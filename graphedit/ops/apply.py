@@ -71,8 +71,9 @@ def apply(entry: Operator, schema: Schema | None, call: Call) -> Outcome:
         shape = shapes[index] if index < len(shapes) else None
         dims = None if shape is None else tuple(map(_kept_size, shape))
         outputs.append(Fact(elem, dims, is_opaque=is_opaque and dims is None))
-    if outputs and outputs[0].dims is not None:
-        outputs[0] = _with_contents(outputs[0], entry, call)
+    for index, fact in enumerate(outputs if entry.values else outputs[:1]):
+        if fact.dims is not None:
+            outputs[index] = _with_contents(fact, entry, call, index)
     return Outcome(
         tuple(outputs), tuple(call.conditions), tuple(call.presumed), call.was_cautious, cannot_run
     )
@@ -108,11 +109,11 @@ def _elems(entry: Operator, schema: Schema | None, call: Call) -> list[int]:
     return schema.output_elems([fact and fact.elem for fact in call.inputs], call.outputs)
 
 
-def _with_contents(fact: Fact, entry: Operator, call: Call) -> Fact:
+def _with_contents(fact: Fact, entry: Operator, call: Call, index: int) -> Fact:
     dims = facts.integers(fact.dims)
     values = None
     if entry.values is not None and dims is not None and fact.elem in _COMPUTED:
-        values = _values(entry, call, fact.elem, math.prod(dims))
+        values = _values(entry, call, fact.elem, math.prod(dims), index)
     extent = None
     if fact.elem in INTEGERS and (values is None or None in values):
         extent = attempt(Call.extent if entry.has(Trait.MOVES_DATA) else entry.extent, call)
@@ -124,8 +125,9 @@ def _is_brief(sizes: Sizes) -> bool:
     return all(not isinstance(size, Expr) or size.length <= _LONGEST_SIZE for size in sizes)
 
 
-def _values(entry: Operator, call: Call, elem: int, count: int) -> Values | None:
+def _values(entry: Operator, call: Call, elem: int, count: int, index: int) -> Values | None:
     found = attempt(entry.values, call) if count <= MOST_VALUES else None
+    found = found.get(index) if isinstance(found, dict) else None if index else found
     if found is None:
         return None
     flat = found if isinstance(found, tuple) else np.asarray(found, object).reshape(-1).tolist()

@@ -85,6 +85,12 @@ def _split_shapes(call: Call) -> list[Any]:
     return [(*shape[:axis], part, *shape[axis + 1 :]) for part in parts]
 
 
+def _split_values(call: Call) -> dict[int, Any]:
+    axis = call.attrs.get("axis", 0)
+    lengths = call.numbers([shape[axis] for shape in _split_shapes(call)])
+    return dict(enumerate(np.split(call.array(), np.cumsum(lengths)[:-1], axis)))
+
+
 def _expanded(call: Call) -> Sizes:
     return call.broadcast([call.shape(), call.values(1)])
 
@@ -188,7 +194,11 @@ register(
 )
 register(
     "Split",
-    moving(shape=_split_shapes, axes=lambda call: axes.along(call, call.attrs.get("axis", 0))),
+    moving(
+        shape=_split_shapes,
+        values=_split_values,
+        axes=lambda call: axes.along(call, call.attrs.get("axis", 0)),
+    ),
 )
 register(
     "Expand", moving(shape=_expanded, values=_expanded_values, axes=_expand_axes, sizes_input=1)

@@ -73,7 +73,7 @@ class Operator:
     shape: ShapeRule | None = None
     # The outputs' element types, where the schema does not tie them to an input's.
     elems: Callable[[Call], int | list[int]] | None = None
-    # The elements of a small first output, in any nesting.
+    # The elements of a small first output, in any nesting; or a dict of those of each, by index.
     values: Callable[[Call], Any] | None = None
     # The least and the greatest element of an integer output.
     extent: Callable[[Call], tuple[Size, Size]] | None = None

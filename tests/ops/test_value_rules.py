@@ -161,6 +161,17 @@ def test_computed_sizes_agree_with_a_run(batch):
     assert stated > 0.6 * total and folded > 100
 
 
+@pytest.mark.parametrize("settings", [{"split": [1, 2]}, {"num_outputs": 2}, {"num_outputs": 3}])
+def test_sizes_are_followed_through_a_split(settings):
+    """onnxruntime's optimizer and TensorFlow's unstack take a shape apart this way."""
+    g = ge.new(18)
+    x = g.add_input("x", np.float32, ["a", "b", 5])
+    parts = g.op.Split(g.op.Shape(x), axis=-1, outputs=settings.get("num_outputs", 2), **settings)
+    g.set_outputs([g.op.ConstantOfShape(part) for part in parts])
+    assert sum((tensor.proved_shape for tensor in g.outputs), ()) == ("a", "b", 5)
+    assert wrong_sizes(g, {"x": np.zeros((2, 3, 5), np.float32)}) == []
+
+
 @pytest.mark.parametrize("batch", range(2 * EFFORT))
 def test_sizes_hold_for_an_empty_input_if_no_output_is_empty(batch):
     """A Reshape to a size that is 0 must not vouch for itself through the outputs."""
