@@ -146,6 +146,12 @@ def _in_gelu(node: Node) -> bool:
     return all(any(user.op_type == "Mul" for user in t.consumers) for t in (x, users[0].output))
 
 
+def _halves_gate(node: Node) -> bool:
+    """Whether an Erf stands as in `x * ((erf(x / sqrt(2)) + 1) * 0.5)`."""
+    products = node.output.consumers[0].consumers if _in_gelu(node) else ()
+    return any(user.op_type == "Mul" and _beside(user, 0.5) is not None for user in products)
+
+
 def _scale_before_norm(node: Node) -> bool:
     """Whether a Mul stands as in `constant * (x * (1 / sqrt(...)))`, in that order."""
     chain = ("Mul",), ("Reciprocal", "Div"), ("Sqrt",)
@@ -223,7 +229,7 @@ _OF_SOME = {
     "Conv": _GROUPING,
     "ConvTranspose": _GROUPING,
     "Einsum": {"pattern": Measure(lambda node: pattern(node.attrs["equation"]), True)},
-    "Erf": {"in_gelu": Measure(_in_gelu)},
+    "Erf": {"in_gelu": Measure(_in_gelu), "halves_gate": Measure(_halves_gate)},
     "GatherElements": {"spans_data": Measure(_spans_data)},
     "InstanceNormalization": {"unreshaped_rank": Measure(_unreshaped_rank)},
     "Mul": {"scale_before_norm": Measure(_scale_before_norm)},

@@ -131,6 +131,10 @@ FAULTY_TOGETHER = {
         "tract",
         "b = Greater(x, small) i = Cast<to = 7>(b) c = CumSum(i, axis) y = Cast<to = 1>(c)",
     ),
+    "a GELU whose gate is halved": (
+        "opencv",
+        "d = Div(x, root) e = Erf(d) a = Add(e, one) h = Mul(a, half) y = Mul(x, h)",
+    ),
     "an InstanceNorm of audio": ("opencv", "c = Conv(x, w) y = InstanceNormalization(c, k, k)"),
     "a GroupNorm of audio": (
         "opencv",
@@ -144,9 +148,16 @@ def test_a_limit_stands_for_a_fault_that_takes_several_nodes(judge_of, name):
     runtime, body = FAULTY_TOGETHER[name]
     text = f"""(float[1,4,8] x) => (float[1,4,8] y) <float one = {{1}}, float two = {{2}},
         float small = {{1e-5}}, int64 axis = {{2}}, int64[1] last = {{-1}}, int64[1] eight = {{8}},
-        int64[1] far = {{99}}> {{ {body} }}"""
+        int64[1] far = {{99}}, float half = {{0.5}}, float root = {{1.41421356}}> {{ {body} }}"""
     proto = model(text, 21, 10, scale=floats(8), w=floats(4, 4, 1), k=floats(4))
     assert_faulty_until_fitted(judge_of(runtime), proto, {"x": floats(1, 4, 8)})
+
+
+@pytest.mark.parametrize("form", ["none", "tanh"])
+def test_opencv_runs_a_gelu_that_was_spelled_out(judge_of, form):
+    proto = model(f'(float[6] x) => (float[6] y) {{ y = Gelu<approximate = "{form}">(x) }}', 20, 9)
+    feeds = {"x": floats(6)}
+    assert_taken(judge_of("opencv"), ge.load(proto).convert_opset(17), feeds, run(proto, feeds))
 
 
 @pytest.mark.parametrize("runtime", ["tract", "opencv"])

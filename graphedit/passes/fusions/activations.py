@@ -47,10 +47,10 @@ def _require_floats(match: Match) -> None:
 
 
 def gelu_formula(op: Builder, x: Tensor, form: str) -> Any:
-    # The gate is scaled first, or the product overflows in float16 where the result does not.
+    # `x` is halved first: the product could overflow in float16, and OpenCV crashes on half a gate.
     if form == "tanh":
-        return x * ((op.Tanh((x + x * x * x * _CUBIC) * _TANH_SCALE) + 1) * 0.5)
-    return x * ((op.Erf(x / _ROOT_2) + 1) * 0.5)
+        return (x * 0.5) * (op.Tanh((x + x * x * x * _CUBIC) * _TANH_SCALE) + 1)
+    return (x * 0.5) * (op.Erf(x / _ROOT_2) + 1)
 
 
 @rule(lambda op, x, *, form: op.Gelu(x, approximate=form))
