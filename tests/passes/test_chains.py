@@ -25,6 +25,8 @@ MERGED = {
     "a = Slice(x, #[1], #[3], #[1]) y = Slice(a, #[0], #[1], #[0])": "Slice",
     "a = Slice(x, #[1], #[END], #[2], #[2]) y = Slice(a, #[-2], #[END], #[-1])": "Slice",
     "a = Slice(x, #[0], #[4], #[0]) y = Slice(a, #[0], #[3], #[0])": "Slice",
+    """a = Slice(x, #[0], #[END], #[1], #[2]) y = Slice(a, #[0], #[END], #[2], #[2])
+        z = Slice(a, #[1], #[END], #[2], #[2])""": "Slice Slice",
     "a = Slice(x, #[2], #[3], #[1]) y = Squeeze(a, #[1])": "Gather",
     "a = Gather<axis=1>(x, #-1) y = Unsqueeze(a, #[1])": "Gather",
     "y = Slice(x, #[2], #[END], #[2]) z = Slice(x, #[0], #[2], #[-1])": "Split",
@@ -65,6 +67,7 @@ MERGED = {
 }
 APART = [
     "a = Slice(x, #[-3], #[END], #[0]) y = Slice(a, #[1], #[2], #[0])",
+    "a = Slice(x, #[1], #[3], #[1]) y = Slice(a, #[0], #[2], #[2]) z = Tanh(a)",
     "y = Slice(x, #[0], #[3], #[2]) z = Slice(x, #[2], #[6], #[2])",
     "a = Slice(x, #[2], #[3], #[2]) y = Squeeze(a, #[2])",
     "a, b = Split<axis=2>(x, #[3,3]) y = Concat<axis=2>(b, a)",

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 _END = 2**63 - 1
 # Each reader of a Concat goes through its inputs.
 _MOST_PARTS = 256
+# And each reader of a Slice through the others.
+_FEW_READERS = 8
 # onnxruntime can slice more types than it can split.
 _SPLIT_TYPES = (np.float32, np.float16, np.int32, np.int64)
 
@@ -70,16 +72,25 @@ def _composed(first: Cut, second: Cut, size: Size | None) -> Cut:
     return Cut(start + later, min(end, start + until), stride)
 
 
-@at("Slice")
-def two_slices(node: Node) -> None:
-    if (earlier := known.private_link(node, node.inputs[0], "Slice")) is None:
-        return
+def _cuts_of_both(earlier: Node, later: Node) -> dict[int, Cut]:
     source, cuts = earlier.inputs[0], _fixed_cuts(earlier)
-    for axis, cut in _fixed_cuts(node).items():
+    for axis, cut in _fixed_cuts(later).items():
         size = known.size_along(source, axis)
         cuts[axis] = _composed(cuts[axis], cut, size) if axis in cuts else cut
-    if cuts:
-        _slice(node, source, cuts)
+    return cuts
+
+
+@at("Slice")
+def two_slices(node: Node) -> None:
+    """The first goes if a few Slices are all that read it, as in a YOLO's space to depth."""
+    middle = node.inputs[0]
+    if (earlier := known.link(node, middle, "Slice")) is None or middle.is_output:
+        return
+    require(len(readers := list(reading.uses(middle))) <= _FEW_READERS)
+    for other in readers:
+        is_slice = is_op(other, "Slice") and middle not in other.inputs[1:]
+        require(is_slice and known.link(other, middle, "Slice") and _cuts_of_both(earlier, other))
+    _slice(node, earlier.inputs[0], _cuts_of_both(earlier, node))
 
 
 @at("Squeeze")
