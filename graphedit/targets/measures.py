@@ -146,10 +146,15 @@ def _in_gelu(node: Node) -> bool:
     return all(any(user.op_type == "Mul" for user in t.consumers) for t in (x, users[0].output))
 
 
-def _halves_gate(node: Node) -> bool:
-    """Whether an Erf stands as in `x * ((erf(x / sqrt(2)) + 1) * 0.5)`."""
-    products = node.output.consumers[0].consumers if _in_gelu(node) else ()
-    return any(user.op_type == "Mul" and _beside(user, 0.5) is not None for user in products)
+def _multiplied_twice(node: Node) -> bool:
+    """Whether it stands as in `((f(x) + 1) * a) * b` with a computed `b`, as in a gated GELU."""
+    gates = [n for n in node.output.consumers if n.op_type == "Add" and _beside(n, 1) is not None]
+    products = [n for gate in gates for n in gate.consumers if n.op_type == "Mul"]
+    return any(
+        user.op_type == "Mul" and not any(tensor.is_constant for tensor in user.inputs)
+        for product in products
+        for user in product.consumers
+    )
 
 
 def _scale_before_norm(node: Node) -> bool:
@@ -225,11 +230,13 @@ _OF_ANY = {
     "long_axes": Measure(lambda node: sum(size != 1 for size in implied.shape(_first(node)))),
 }
 _GROUPING = {"grouping": Measure(_grouping, True, "dense depthwise grouped")}
+_GATE = {"multiplied_twice": Measure(_multiplied_twice)}
 _OF_SOME = {
     "Conv": _GROUPING,
     "ConvTranspose": _GROUPING,
     "Einsum": {"pattern": Measure(lambda node: pattern(node.attrs["equation"]), True)},
-    "Erf": {"in_gelu": Measure(_in_gelu), "halves_gate": Measure(_halves_gate)},
+    "Erf": {"in_gelu": Measure(_in_gelu), **_GATE},
+    "Tanh": _GATE,
     "GatherElements": {"spans_data": Measure(_spans_data)},
     "InstanceNormalization": {"unreshaped_rank": Measure(_unreshaped_rank)},
     "Mul": {"scale_before_norm": Measure(_scale_before_norm)},

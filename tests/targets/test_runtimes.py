@@ -135,6 +135,16 @@ FAULTY_TOGETHER = {
         "opencv",
         "d = Div(x, root) e = Erf(d) a = Add(e, one) h = Mul(a, half) y = Mul(x, h)",
     ),
+    "a GELU that gates another tensor": (
+        "opencv",
+        """d = Div(x, root) e = Erf(d) a = Add(e, one) h = Mul(x, half) g = Mul(h, a)
+        r = Relu(x) y = Mul(g, r)""",
+    ),
+    "the same by Tanh": (
+        "opencv",
+        """s = Mul(x, x) c = Mul(s, x) m = Mul(c, cubic) i = Add(x, m) d = Mul(i, slope) e = Tanh(d)
+        a = Add(e, one) h = Mul(x, half) g = Mul(h, a) r = Relu(x) y = Mul(g, r)""",
+    ),
     "an InstanceNorm of audio": ("opencv", "c = Conv(x, w) y = InstanceNormalization(c, k, k)"),
     "a GroupNorm of audio": (
         "opencv",
@@ -148,7 +158,8 @@ def test_a_limit_stands_for_a_fault_that_takes_several_nodes(judge_of, name):
     runtime, body = FAULTY_TOGETHER[name]
     text = f"""(float[1,4,8] x) => (float[1,4,8] y) <float one = {{1}}, float two = {{2}},
         float small = {{1e-5}}, int64 axis = {{2}}, int64[1] last = {{-1}}, int64[1] eight = {{8}},
-        int64[1] far = {{99}}, float half = {{0.5}}, float root = {{1.41421356}}> {{ {body} }}"""
+        int64[1] far = {{99}}, float half = {{0.5}}, float root = {{1.41421356}},
+        float cubic = {{0.044715}}, float slope = {{0.79788456}}> {{ {body} }}"""
     proto = model(text, 21, 10, scale=floats(8), w=floats(4, 4, 1), k=floats(4))
     assert_faulty_until_fitted(judge_of(runtime), proto, {"x": floats(1, 4, 8)})
 
