@@ -54,6 +54,10 @@ def blocks(count):
             heads = [swapped(op.Reshape(t, target)) for t in (turned, x, op.Relu(op.Relu(x)))]
             x = op.Reshape(swapped(op.Attention(*heads)), [0, 4, 4])
             x = op("Twice", x * g.constant(weight(4), f"gain{index}"), domain="local")
+            shuffled = op.Transpose(op.Reshape(x, [0, 2, 2, 2, 2]), perm=[0, 2, 1, 3, 4])
+            step, zero = np.float32(0.05), np.int8(0)
+            x = op.Sigmoid(op.Reshape(shuffled, [0, 4, 4]))
+            x = op.DequantizeLinear(op.QuantizeLinear(x, step, zero), step, zero)
             op.Exp(x)
     model = g.add_output(x).to_model()
     for index in range(count):
