@@ -14,6 +14,8 @@ CORE := -q -n 2 --dist worksteal -m 'not full' $(OUTER:%=--ignore=tests/%) --ign
 COMPILE := -m compileall -q graphedit zoo
 
 export ORT_DISABLE_TELEMETRY ?= 1
+# Two workers share two cores, so idle threads that spin only slow the other down.
+test test-lowest test-python: export OPENBLAS_NUM_THREADS ?= 1
 
 .PHONY: demo test test-lowest test-python bench zoo tiny-zoo docs
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 from importlib import import_module
@@ -20,6 +21,13 @@ def real():
             pytest.skip(str(error))
 
     return path
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _small_heap():
+    """Or each collection would walk all the tests, libraries and cached models again."""
+    gc.collect()
+    gc.freeze()
 
 
 def _has(library, lowest):
