@@ -30,6 +30,11 @@ def _small_heap():
     gc.freeze()
 
 
+def pytest_sessionfinish():
+    gc.unfreeze()  # Compiled libraries report what is still alive at exit as a leak.
+    gc.collect()
+
+
 def _has(library, lowest):
     # Asked of the module, since onnxruntime's builds are distributed under several names.
     module = import_module("google.protobuf" if library == "protobuf" else library)
