@@ -16,7 +16,7 @@ from graphedit.core.mutate import build, header
 from graphedit.errors import LoadError, RunError
 from graphedit.ops.registry import NEWEST_OPSET
 from graphedit.runtime import kernels
-from graphedit.runtime.session import session_of
+from graphedit.runtime.session import require_no_recursion, session_of
 from graphedit.storage import arrays, wire
 from graphedit.storage.skeleton import Skeleton
 
@@ -93,11 +93,12 @@ def in_onnxruntime(
     for tensor in wanted:
         graph.output.add(name=names[tensor])
     opsets = scopes.opsets(nodes[0]._graph)
+    require_no_recursion(functions := calls.called_functions(nodes))
     model = ModelProto(
         ir_version=header.least_ir_version(opsets.get("", 1)),
         graph=graph,
         opset_import=[helper.make_opsetid(*entry) for entry in opsets.items()],
-        functions=map(dump.function_proto, calls.called_functions(nodes)),
+        functions=map(dump.function_proto, functions),
     )
     with session_of(Skeleton(b"").with_model(model), threads=1) as runner:
         results = runner.run({})

@@ -14,7 +14,7 @@ from graphedit.core.check import dump
 from graphedit.core.infer import calls, inference
 from graphedit.core.ir import constants, order, scopes
 from graphedit.ops import facts
-from graphedit.runtime.session import session_of
+from graphedit.runtime.session import require_no_recursion, session_of
 from graphedit.storage import arrays, wire
 from graphedit.storage.skeleton import Skeleton
 
@@ -77,7 +77,8 @@ def _model_of(nodes: list[Node], given: Values, outputs: list[Tensor]) -> Skelet
     graph.name = "part"
     graph.node.extend(map(dump.node_proto, nodes))
     inner = [n for node in nodes for body in scopes.bodies(node) for n in order.walk(body)]
-    model.functions.extend(map(dump.function_proto, calls.called_functions([*nodes, *inner])))
+    require_no_recursion(functions := calls.called_functions([*nodes, *inner]))
+    model.functions.extend(map(dump.function_proto, functions))
     for proto in wire.messages_in(model, "NodeProto"):
         proto.ClearField("name")  # They may repeat, which onnxruntime refuses.
     made = {tensor for node in nodes for tensor in node._outputs}

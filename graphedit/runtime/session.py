@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -124,15 +124,20 @@ def _cause(error: Exception) -> str:
     return text[:700].rstrip(". ") + "."
 
 
+def require_no_recursion(functions: Iterable[Graph]) -> None:
+    """onnxruntime 1.22 would crash."""
+    for function in functions:
+        if function in calls.called_functions(order.walk(function)):
+            raise RunError(
+                f"{scopes.scope_label(function)} calls itself, so it cannot run. See check()."
+            )
+
+
 def runnable(graph: Graph, extra_outputs: Sequence[str] = ()) -> Skeleton:
     """The model as onnxruntime takes it, with these tensors among its outputs."""
     if not graph._doc.main._outputs and not extra_outputs:
         raise RunError("The model has no outputs. Add one with add_output().")
-    for function in graph._doc.functions:
-        if function in calls.called_functions(order.walk(function)):  # onnxruntime 1.22 crashes.
-            raise RunError(
-                f"{scopes.scope_label(function)} calls itself, so it cannot run. See check()."
-            )
+    require_no_recursion(graph._doc.functions)
     skeleton = dump.skeleton(graph)
     repeats_names = any(root._names.nodes.others for root in (graph, *graph._doc.functions))
     if not extra_outputs and not repeats_names:
